@@ -1,0 +1,128 @@
+"""Options that several commands share, so that each means the same everywhere."""
+
+import functools
+import math
+import re
+import tomllib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+Command = Callable[..., Any]
+SECONDS_IN = {"us": 1e-6, "ms": 1e-3, "s": 1.0, "": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0}
+POSITIVE = click.IntRange(min=1)
+PATH = click.Path(path_type=Path)
+
+
+def parse_value(text: str) -> Any:
+    """The TOML value that the text spells, or else the text itself."""
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except (ValueError, RecursionError):
+        return text
+
+
+class Duration(click.ParamType[float]):
+    """Seconds, from `2.5`, `10ms` or `5m`; `off` is infinitely long."""
+
+    name = "duration"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        text = str(value).strip().lower()
+        if text in ("off", "none", "inf"):
+            return math.inf
+        match = re.fullmatch(r"((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*([a-z]*)", text)
+        if not match or match[2] not in SECONDS_IN or not float(match[1]):
+            self.fail(f"{value!r} is not a positive duration such as 30, 10ms or 5m, nor off.", param, ctx)
+        return float(match[1]) * SECONDS_IN[match[2]]
+
+
+def _pairs(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]) -> dict[str, Any]:
+    pairs = {}
+    for text in texts:
+        key, equals, value = text.partition("=")
+        if not equals or not key.strip():
+            raise click.BadParameter(f"{text!r} is not of the form KEY=VALUE.")
+        pairs[key.strip()] = parse_value(value)
+    return pairs
+
+
+def _values(ctx: click.Context, param: click.Parameter, text: str | None) -> list[Any] | None:
+    if text is None:
+        return None
+    values = parse_value(f"[{text}]")
+    return values if isinstance(values, list) else [parse_value(part.strip()) for part in text.split(",")]
+
+
+def _checkpoint(ctx: click.Context, param: click.Parameter, text: str) -> str | int:
+    if text.isdecimal():
+        return int(text)
+    if text not in ("latest", "best"):
+        raise click.BadParameter(f"{text!r} is not latest, best or a step number.")
+    return text
+
+
+env_args = click.option(
+    "--env-arg",
+    "env_args",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=_pairs,
+    help="An argument for the environment's factory. The value is TOML if it parses, else a string.",
+)
+settings = click.option(
+    "--set",
+    "settings",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=_pairs,
+    help="A setting of the learner. The value is TOML if it parses, else a string.",
+)
+config = click.option(
+    "--config", type=PATH, metavar="FILE.toml", help="The learner's settings, as TOML. --set overrides them."
+)
+actions = click.option(
+    "--actions",
+    metavar="V,V,…",
+    callback=_values,
+    help="The actions to choose among, such as -2,0,2 or, for vectors, [0,1],[1,0].",
+)
+checkpoint = click.option(
+    "--checkpoint",
+    default="latest",
+    show_default=True,
+    metavar="latest|best|STEP",
+    callback=_checkpoint,
+    help="Which of the run's checkpoints to use.",
+)
+seed = click.option("--seed", type=click.IntRange(0, 2**53), metavar="S", help="One seed gives one result.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
+run = click.argument("run", type=PATH)
+out_run = click.option(
+    "--out", type=PATH, metavar="RUN", help="The run folder to make.  [default: a new one under runs/]"
+)
+overwrite = click.option("--overwrite", is_flag=True, help="Replace what an earlier run left at --out.")
+keys = click.option("--keys", type=PATH, metavar="DIR", help="CURVE keys, made by `stepwire keygen`.")
+insecure = click.option("--insecure", is_flag=True, help="Allow an address beyond this host without keys.")
+
+TIMEOUTS = {
+    "connect_timeout": "How long to wait for the simulator to start or answer; off waits for ever.",
+    "reset_timeout": "How long a reset may take.",
+    "step_timeout": "How long a step may take; off suits a debugger.",
+}
+
+
+def link(command: Command) -> Command:
+    """The options of the link to a simulator. Those given arrive as `link`, keywords for `open_env`."""
+
+    @functools.wraps(command)
+    def gather(**options: Any) -> Any:
+        given = {name: options.pop(name) for name in ("keys", "insecure", *TIMEOUTS)}
+        return command(link={name: value for name, value in given.items() if value}, **options)
+
+    wrapped: Command = gather
+    for name, meaning in reversed(TIMEOUTS.items()):
+        wrapped = click.option(f"--{name.replace('_', '-')}", type=Duration(), help=meaning)(wrapped)
+    return keys(insecure(wrapped))

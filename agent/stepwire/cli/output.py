@@ -1,0 +1,43 @@
+"""Results go to standard output, and everything else to standard error."""
+
+import json
+import logging
+import math
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from stepwire_protocol.errors import printable
+
+
+def note(text: str) -> None:
+    """One line for the person at the terminal."""
+    # Not click.echo, which would bypass a live display's hold on sys.stderr.
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def show_result(result: Mapping[str, Any], as_json: bool, *lines: str) -> None:
+    """Print a command's result, as one JSON object or as the given lines."""
+    if as_json:
+        print(json.dumps(_jsonable(result)))
+    else:
+        print("\n".join(map(printable, lines)))
+
+
+def _jsonable(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): _jsonable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_jsonable(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if isinstance(value, int | None) else str(value)
+
+
+class NoteHandler(logging.Handler):
+    """Shows the library's log records as plain notes."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        note(record.getMessage())
