@@ -1,0 +1,1 @@
+"""How agents see Gymnasium spaces: observations as a row of numbers, actions as a numbered list."""
