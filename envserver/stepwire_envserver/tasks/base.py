@@ -13,7 +13,7 @@ Observation = TypeVar("Observation")
 Frame = NDArray[np.uint8]
 
 
-class Task(gymnasium.Env[Observation, int], ABC, Generic[Observation]):
+class Task(gymnasium.Env[Observation, Any], ABC, Generic[Observation]):
     """A subclass gives `begin`, `advance`, `observe` and `draw`."""
 
     def __init__(self, max_episode_steps: int, render_mode: str | None) -> None:

@@ -46,9 +46,12 @@ def draw_river(along: float, across: float, currents: Sequence[float]) -> Frame:
     for lane, current in enumerate(currents):
         for x in range(80, edge, 120):
             _arrow(pen, x, (lane + 0.2) * height / len(currents), 16 * current)
-    x, y = bank + along * (edge - bank), across * height
-    pen.polygon((x - 22, y, x - 9, y - 7, x + 9, y - 7, x + 22, y, x + 9, y + 7, x - 9, y + 7), AGENT, INK)
+    _canoe(pen, bank + along * (edge - bank), across * height)
     return np.array(image)
+
+
+def _canoe(pen: ImageDraw.ImageDraw, x: float, y: float) -> None:
+    pen.polygon((x - 22, y, x - 9, y - 7, x + 9, y - 7, x + 22, y, x + 9, y + 7, x - 9, y + 7), AGENT, INK)
 
 
 def _canvas(width: int, height: int) -> tuple[Image.Image, ImageDraw.ImageDraw]:

@@ -61,7 +61,7 @@ class WetChickenHidden(WetChicken):
 
 
 class WetChicken2D(Task[NDArray[np.int64]]):
-    """The river of Hans and Udluft (2009): x runs downstream, and the water is faster and calmer at high y."""
+    """The river of Hans and Udluft (2009): x runs downstream; the water is faster and calmer at high y."""
 
     def __init__(self, max_episode_steps: int = 1000, render_mode: str | None = None) -> None:
         self.metadata = {"gamma": 0.95, "sensor_names": ["x", "y"], "action_names": list(STROKES_2D)}
