@@ -16,6 +16,34 @@ class UsageError(StepwireError, ValueError):
     exit_code = 2
 
 
+class LinkError(StepwireError):
+    """No simulator can be had: nothing answers, or it refuses, or it will not stay up."""
+
+    exit_code = 3
+
+
+class SimulatorChanged(LinkError):
+    """The simulator came back with other spaces or sensors, so what was learned no longer fits it."""
+
+
+class SimulatorLost(StepwireError):
+    """The simulator crashed, hung or went away. `recover` restarts or rejoins it."""
+
+    exit_code = 3
+
+
+class StepFault(StepwireError):
+    """The simulator raised, or sent something ill-formed. The link is fine; the episode is over."""
+
+    exit_code = 3
+
+
+class ProtocolError(StepwireError, ValueError):
+    """A message or a value breaks the protocol. The text names the field."""
+
+    exit_code = 3
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence that suggests the nearest known name, with a space before it, or nothing."""
     by_folded = {candidate.casefold(): candidate for candidate in known}

@@ -1,0 +1,169 @@
+"""One ZeroMQ socket, bound or dialled, with its keys and the news of its connections. Nothing here blocks."""
+
+import contextlib
+import struct
+from pathlib import Path
+
+import zmq
+
+from stepwire_protocol import endpoints
+from stepwire_protocol import keys as curve
+from stepwire_protocol.errors import LinkError
+from stepwire_protocol.limits import MAX_BYTES, MAX_ENVELOPE
+
+# Plain integers and the backend's own methods: pyzmq's enums and wrappers cost more than the calls do.
+NOW, MORE_NOW = int(zmq.DONTWAIT), int(zmq.DONTWAIT | zmq.SNDMORE)
+EVENTS, RCVMORE, POLLIN, POLLOUT = int(zmq.EVENTS), int(zmq.RCVMORE), int(zmq.POLLIN), int(zmq.POLLOUT)
+_send, _recv, _get = zmq.backend.Socket.send, zmq.backend.Socket.recv, zmq.backend.Socket.get
+COPIED_UP_TO = 65536
+
+OPTIONS = {
+    zmq.LINGER: 200,  # For ever would hang the exit, and zero would lose the last reply.
+    zmq.IMMEDIATE: 1,  # Nothing is queued for a peer that is away, so no old step reaches a new server.
+    zmq.MAXMSGSIZE: MAX_BYTES + 64,  # CURVE's own bytes count too.
+    zmq.SNDHWM: 64,
+    zmq.RCVHWM: 64,
+    zmq.RECONNECT_IVL: 20,
+    zmq.RECONNECT_IVL_MAX: 250,
+    # The kernel's probes find a host that lost power. Unlike heartbeats, they spare a paused process.
+    zmq.TCP_KEEPALIVE: 1,
+    zmq.TCP_KEEPALIVE_IDLE: 10,
+    zmq.TCP_KEEPALIVE_INTVL: 5,
+    zmq.TCP_KEEPALIVE_CNT: 3,
+    zmq.TCP_MAXRT: 30_000,
+}
+OPENED = zmq.EVENT_CONNECTED | zmq.EVENT_ACCEPTED
+REFUSED = zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
+FAILED = REFUSED | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
+WATCHED = OPENED | FAILED | zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED
+
+
+class Link:
+    """Wait on `descriptors`. They signal only changes, so also `receive` for as long as `stirred` is set."""
+
+    def __init__(self, kind: int, endpoint: str, bind: bool, keys: Path | str | None, insecure: bool) -> None:
+        self.endpoint = endpoints.checked(endpoint, bind, protected=keys is not None or insecure)
+        self.bound = bind
+        self.stirred = True
+        self.peers = 0
+        self.departures = 0
+        self.refusal: str | None = None
+        self.refused_for_good = False
+        self._keys = None if keys is None else Path(keys)
+        self._connections: set[int] = set()
+        self._failed_handshakes = 0
+        with contextlib.ExitStack() as cleanup:
+            # A context of its own: keys are checked for each context, and none is shared across a fork.
+            context = zmq.Context()
+            cleanup.callback(context.term)
+            self._monitor = cleanup.enter_context(context.socket(zmq.PAIR))
+            self._socket = cleanup.enter_context(context.socket(kind))
+            self._configure(kind)
+            if self._keys and bind:
+                cleanup.callback(curve.secure_server(self._socket, self._keys))
+            elif self._keys:
+                curve.secure_client(self._socket, self._keys)
+            cleanup.callback(self._socket.disable_monitor)
+            self._open()
+            self.close = cleanup.pop_all().close
+        self.descriptor, self.news_descriptor = self._socket.fileno(), self._monitor.fileno()
+        self.descriptors = [self.descriptor, self.news_descriptor]
+
+    def _configure(self, kind: int) -> None:
+        for option, value in OPTIONS.items():
+            self._socket.set(option, value)
+        self._socket.set(zmq.IPV6, "[" in self.endpoint)
+        if kind == zmq.ROUTER:
+            self._socket.set(zmq.ROUTER_MANDATORY, 1)
+        self._socket.monitor("inproc://news", WATCHED)
+        self._monitor.set(zmq.RCVHWM, 0)  # A full monitor would block the I/O thread.
+        self._monitor.connect("inproc://news")
+        self._monitor.get(zmq.EVENTS)  # Arms its descriptor.
+
+    def _open(self) -> None:
+        try:
+            if not self.bound:
+                self._socket.connect(self.endpoint)
+                return
+            self._socket.bind(self.endpoint)
+        except zmq.ZMQError as error:
+            in_use = error.errno == zmq.EADDRINUSE
+            remedy = "Stop the process that has it, or choose another." if in_use else "Check the address."
+            verb = "bind" if self.bound else "dial"
+            raise LinkError(f"Cannot {verb} {self.endpoint}: {zmq.strerror(error.errno)}. {remedy}") from None
+        self.endpoint = self._socket.get_string(zmq.LAST_ENDPOINT)
+        if path := endpoints.ipc_path(self.endpoint):
+            path.chmod(0o600)
+
+    def redial(self) -> None:
+        """ZeroMQ does not dial again after a peer has broken its rules, as with an oversized frame."""
+        with contextlib.suppress(zmq.ZMQError):
+            self._socket.disconnect(self.endpoint)
+        self._connections.clear()
+        self.peers, self.stirred = 0, True
+        self._open()
+
+    def can_send(self) -> bool:
+        self.stirred = True
+        return bool(self._socket.poll(0, POLLOUT))
+
+    def send(self, envelope: list[bytes], frame: bytes) -> bool:
+        """False if the peer is gone. A message for a peer that has stopped reading is dropped."""
+        socket = self._socket
+        self.stirred = True
+        try:
+            for part in envelope:
+                _send(socket, part, MORE_NOW)
+            _send(socket, frame, NOW, len(frame) <= COPIED_UP_TO)
+        except zmq.ZMQError as error:
+            return error.errno != zmq.EHOSTUNREACH
+        return True
+
+    def receive(self) -> list[bytes] | None:
+        """The frames of the next message. One with too many is cut short, and ends in an empty frame."""
+        socket = self._socket
+        if not _get(socket, EVENTS) & POLLIN:
+            self.stirred = False
+            return None
+        self.stirred = True
+        frames = [_recv(socket, NOW)]
+        while _get(socket, RCVMORE):
+            frames.append(_recv(socket, NOW))
+            if len(frames) > MAX_ENVELOPE + 1:
+                frames[MAX_ENVELOPE:] = [b""]
+        return frames
+
+    def read_news(self) -> None:
+        """Bring `peers`, `departures` and `refusal` up to date."""
+        while self._monitor.poll(0):
+            event, value = struct.unpack("=HI", self._monitor.recv_multipart()[0])
+            if event & OPENED:
+                self._connections.add(value)
+            elif event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
+                self.peers += 1
+                self._failed_handshakes, self.refusal, self.refused_for_good = 0, None, False
+            elif event == zmq.EVENT_DISCONNECTED:
+                # A handshake's event does not name its connection. So a peer has left only when fewer
+                # connections than peers remain; otherwise it was a stranger, such as a port scan.
+                self._connections.discard(value)
+                if self.peers > len(self._connections):
+                    self.peers -= 1
+                    self.departures += 1
+            else:
+                self._note_failed_handshake(event)
+
+    def _note_failed_handshake(self, event: int) -> None:
+        self._failed_handshakes += 1
+        self.refused_for_good = bool(event & REFUSED) and not self.bound
+        if not event & REFUSED and self._failed_handshakes < 3:
+            return  # Once may be a server that was going down.
+        if self.bound:
+            self.refusal = "A peer failed the handshake. Check that both sides' keys match"
+        elif event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
+            self.refusal = (
+                f"it does not allow this key; add client.public to its {curve.ALLOWED} and restart it"
+            )
+        elif self._keys:
+            self.refusal = f"{self._keys / 'server.public'} is not its key, or it runs without --keys"
+        else:
+            self.refusal = "it wants keys (pass --keys DIR), or it is not a Stepwire peer"

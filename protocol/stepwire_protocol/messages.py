@@ -1,0 +1,157 @@
+"""Messages, to and from frames. No I/O happens here."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import msgpack
+from gymnasium import Space
+
+from stepwire_protocol import fields, spaces
+from stepwire_protocol.errors import LinkError, ProtocolError
+from stepwire_protocol.limits import MAX_BYTES, MAX_CONTAINERS, MAX_ITEMS
+
+VERSION = 1
+OPERATIONS = ("hello", "reset", "step", "render", "close")
+ENDPOINT_VARIABLE = "STEPWIRE_ENDPOINT"
+Message = dict[str, Any]
+
+
+def packer(for_array: Callable[[Any], Any] = memoryview) -> Callable[[Message], bytes]:
+    """A packing function for one thread, quicker than `pack` because it keeps its buffer."""
+    pack_message: Callable[[Message], bytes] = msgpack.Packer(default=for_array).pack
+    return pack_message
+
+
+def pack(message: Message) -> bytes:
+    return packer()(message)
+
+
+def unpack(frame: bytes, for_extension: Callable[[int, bytes], Any] | None = None) -> Message:
+    """The map in a frame, or ProtocolError. Only the lane has extension types."""
+    try:
+        if len(frame) > MAX_CONTAINERS:
+            message = _unpack_counting(frame, for_extension)
+        elif for_extension:
+            message = msgpack.unpackb(frame, ext_hook=for_extension)
+        else:
+            message = msgpack.unpackb(frame, max_ext_len=0, ext_hook=_refuse_extension)
+    except (ValueError, TypeError, OverflowError) as error:
+        reason = str(error)[:200] or type(error).__name__
+        raise ProtocolError(f"the message is not msgpack with string keys within limits: {reason}") from None
+    if type(message) is not dict:
+        raise fields.misfit("the message", "a map", message)
+    return message
+
+
+def _refuse_extension(code: int, data: bytes) -> None:
+    raise ValueError("it has an extension type")
+
+
+def _unpack_counting(frame: bytes, for_extension: Callable[[int, bytes], Any] | None) -> Any:
+    """One byte can be an empty map, which takes 64 in memory. So a large frame's containers are counted."""
+    seen = itertools.count(1)
+
+    def count(container: Any) -> Any:
+        if next(seen) > MAX_CONTAINERS:
+            raise ValueError(f"it has more than {MAX_CONTAINERS:,} lists and maps")
+        return container
+
+    return msgpack.unpackb(
+        frame,
+        list_hook=count,
+        object_hook=count,
+        max_array_len=MAX_ITEMS,
+        max_map_len=MAX_ITEMS,
+        max_ext_len=16 if for_extension else 0,
+        ext_hook=for_extension or _refuse_extension,
+    )
+
+
+def require_size(frame: bytes, limit: int = MAX_BYTES) -> bytes:
+    """ZeroMQ answers an oversized frame by dropping the connection, so none is ever sent."""
+    if len(frame) > limit:
+        raise ProtocolError(f"the message has {len(frame):,} bytes, above the limit of {limit:,}")
+    return frame
+
+
+def error_reply(client: str | None, seq: int | None, code: str, text: str) -> Message:
+    message = text[:2000].encode(errors="replace").decode()
+    return {"client": client, "seq": seq, "error": {"code": code, "message": message}}
+
+
+@dataclass(frozen=True)
+class Hello:
+    """What a server says about itself. SPEC.md explains each field."""
+
+    observation_space: Space[Any]
+    action_space: Space[Any]
+    sensor_names: list[str] | None = None
+    action_names: list[str] | None = None
+    gamma: float | None = None
+    max_bytes: int = MAX_BYTES
+    seeding: bool = False
+    repeats: bool = False
+    rendering: bool = False
+    render_fps: float | None = None
+    period: float | None = None
+    lane: bool = False
+
+    def to_message(self) -> Message:
+        return {
+            "version": VERSION,
+            **{name: value for name, value in vars(self).items() if value is not None},
+            "observation_space": spaces.describe(self.observation_space),
+            "action_space": spaces.describe(self.action_space),
+        }
+
+    @classmethod
+    def from_message(cls, message: Message) -> "Hello":
+        version = fields.integer(message.get("version"), "version", 0, 2**31)
+        if version != VERSION:
+            older = "Stepwire" if version > VERSION else "the simulator"
+            raise LinkError(
+                f"The simulator speaks version {version} of the protocol, "
+                f"and this agent version {VERSION}. Update {older}."
+            )
+        optional = {
+            name: read(message[name], name)
+            for name, read in OPTIONAL_FIELDS.items()
+            if message.get(name) is not None
+        }
+        return cls(
+            spaces.build(message.get("observation_space"), "observation_space"),
+            spaces.build(message.get("action_space"), "action_space"),
+            **optional,
+        )
+
+
+def _names(raw: Any, name: str) -> list[str] | None:
+    return [fields.text(item, f"each of {name}") for item in fields.items(raw)] or None
+
+
+def _discount(raw: Any, name: str) -> float:
+    if not 0 <= (value := fields.number(raw, name)) <= 1:
+        raise fields.misfit(name, "from 0 to 1", raw)
+    return value
+
+
+def _positive(raw: Any, name: str) -> float | None:
+    if (value := fields.number(raw, name)) < 0:
+        raise fields.misfit(name, "positive", raw)
+    return value or None
+
+
+OPTIONAL_FIELDS: dict[str, Callable[[Any, str], Any]] = {
+    "sensor_names": _names,
+    "action_names": _names,
+    "gamma": _discount,
+    "max_bytes": lambda raw, name: min(fields.integer(raw, name, 1, 2**64), MAX_BYTES),
+    "seeding": fields.flag,
+    "repeats": fields.flag,
+    "rendering": fields.flag,
+    "render_fps": _positive,
+    "period": _positive,
+    "lane": fields.flag,
+}
