@@ -1,0 +1,79 @@
+"""Serve a Gymnasium environment."""
+
+import contextlib
+import signal
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from gymnasium import Env
+
+from stepwire_envserver.calls import execute
+from stepwire_envserver.loading import make_env
+from stepwire_envserver.realtime import Clock, checked_fallback
+from stepwire_envserver.server import Server
+from stepwire_protocol.errors import UsageError
+
+METADATA = ("sensor_names", "action_names", "gamma", "render_fps")
+
+
+def serve(
+    env: Env[Any, Any] | Callable[..., Env[Any, Any]] | str,
+    bind: str | None = None,
+    *,
+    connect: str | None = None,
+    env_args: Mapping[str, Any] | None = None,
+    keys: Path | str | None = None,
+    insecure: bool = False,
+    lane: bool = True,
+    period: float | None = None,
+    fallback: Any = None,
+) -> None:
+    """Serve an environment, its class or factory, or its name, until interrupted.
+
+    With neither `bind` nor `connect`, it dials the agent that launched it, or else binds 127.0.0.1:5555.
+    With a `period` in seconds it runs in real time, and applies `fallback` when the agent is late.
+    """
+    with contextlib.ExitStack() as cleanup:
+        made = _instance(env, env_args or {})
+        cleanup.callback(getattr(made, "close", lambda: None))
+        fallback = checked_fallback(period, fallback, made.action_space)
+        metadata = getattr(made, "metadata", {})
+        server = Server(
+            made.observation_space,
+            made.action_space,
+            bind=bind,
+            connect=connect,
+            keys=keys,
+            insecure=insecure,
+            lane=lane,
+            seeding=metadata.get("seeding", not getattr(getattr(made, "spec", None), "nondeterministic", 0)),
+            rendering=getattr(made, "render_mode", None) == "rgb_array",
+            period=period,
+            **{name: metadata.get(name) for name in METADATA},
+        )
+        cleanup.enter_context(server)
+        if period:
+            Clock(made, server, period, fallback).run()
+        while request := server.receive():
+            execute(made, server, request)
+
+
+def _instance(env: Any, env_args: Mapping[str, Any]) -> Env[Any, Any]:
+    if isinstance(env, str):
+        return make_env(env, env_args)
+    if callable(env):
+        env = env(**env_args)
+    elif env_args:
+        raise UsageError("env_args are for a class, a factory or a name; this environment is already made.")
+    for needed in ("observation_space", "action_space", "reset", "step"):
+        if not hasattr(env, needed):
+            raise UsageError(f"{type(env).__name__} is not an environment: it has no {needed}.")
+    made: Env[Any, Any] = env
+    return made
+
+
+def exit_on_sigterm() -> None:
+    """Unwind instead of dying, so that the environment's `close` runs."""
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
