@@ -1,0 +1,31 @@
+"""`stepwire serve`."""
+
+import contextlib
+from pathlib import Path
+from typing import Any
+
+import click
+
+from stepwire.cli import options
+
+
+@click.command()
+@click.argument("env")
+@click.option("--bind", metavar="ENDPOINT", help="Where to wait for agents.  [default: tcp://127.0.0.1:5555]")
+@click.option("--connect", metavar="ENDPOINT", help="Dial an agent that was given listen:ENDPOINT.")
+@click.option("--period", type=options.Duration(), help="Run in real time, one step each period, as in 10ms.")
+@click.option("--fallback", metavar="ACTION", help="The action for a tick that the agent misses: 0, [0.5,0].")
+@options.env_args
+@options.keys
+@options.insecure
+def command(env: str, fallback: str | None, keys: Path | None, **rest: Any) -> None:
+    """Serve the simulator ENV until interrupted."""
+    from stepwire.client.options import is_endpoint
+    from stepwire_envserver.serving import exit_on_sigterm, serve
+    from stepwire_protocol.errors import UsageError
+
+    if is_endpoint(env) or env.startswith("exec:"):
+        raise UsageError(f"{env} is a server already. Give it to `stepwire train` as it is.")
+    exit_on_sigterm()
+    with contextlib.suppress(KeyboardInterrupt):
+        serve(env, fallback=None if fallback is None else options.parse_value(fallback), keys=keys, **rest)

@@ -1,0 +1,191 @@
+"""Frames to and from any ENV: the socket, the lane, and the child if there is one. It reads no messages."""
+
+import contextlib
+import logging
+import math
+import tempfile
+import time
+from pathlib import Path
+from typing import Self, Unpack
+
+import zmq
+
+from stepwire.client.child import GRACE_SECONDS, Child
+from stepwire.client.options import (
+    DIAL_SECONDS,
+    LAUNCH_SECONDS,
+    LinkOptions,
+    is_endpoint,
+    require_known,
+    seconds,
+)
+from stepwire_protocol import messages
+from stepwire_protocol.errors import LinkError, SimulatorLost, StepwireError, UsageError
+from stepwire_protocol.lane import Lane
+from stepwire_protocol.link import Link
+from stepwire_protocol.waiting import Waiter
+
+SLICE_SECONDS = 0.1  # No wait is longer, so that a child that died before it dialled is noticed.
+DELIMITER = [b""]
+log = logging.getLogger("stepwire.link")
+
+
+class Channel:
+    """Launches, dials or listens, as the spec says. `send` and `receive` move frames exactly as given."""
+
+    def __init__(self, spec: str, **options: Unpack[LinkOptions]) -> None:
+        require_known(options)
+        self.spec, self.options = spec, options
+        self.launched = not is_endpoint(spec)
+        self.listening = spec.startswith("listen:")
+        if options.get("env_args") and (not self.launched or spec.startswith("exec:")):
+            raise UsageError(f"--env-arg cannot reach {spec}. Give the arguments where the simulator starts.")
+        patience = LAUNCH_SECONDS if self.launched else math.inf if self.listening else DIAL_SECONDS
+        self.connect_timeout = seconds(options, "connect_timeout", patience)
+        self.endpoint = spec.removeprefix("listen:")
+        self.child: Child | None = None
+        self.waiter = Waiter()
+        self._cleanup = contextlib.ExitStack()
+        self.open()
+        if self.listening:
+            log.info("Waiting for a simulator to dial %s", self.endpoint)
+
+    def open(self) -> None:
+        """Start afresh, with a new socket, so that nothing old is left in any queue."""
+        self.close()
+        options = self.options
+        with contextlib.ExitStack() as cleanup:
+            if self.launched:
+                # Not under TMPDIR, which can be too long for the path of a socket.
+                folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory("", "stepwire-", "/tmp")))
+                self.link = Link(zmq.DEALER, f"ipc://{folder}/socket", True, None, False)
+            else:
+                keys, insecure = options.get("keys"), options.get("insecure", False)
+                self.link = Link(zmq.DEALER, self.endpoint, self.listening, keys, insecure)
+            cleanup.callback(self.link.close)
+            self.endpoint = self.link.endpoint
+            if self.launched:
+                self.child = Child(self.spec, options.get("env_args") or {}, self.endpoint, folder)
+            self._cleanup = cleanup.pop_all()
+        self._next_look = 0.0
+        self.use(None)
+
+    def use(self, lane: Lane | None) -> None:
+        """Carry all further frames over the lane, or with None over ZeroMQ."""
+        self.lane = lane
+        self.pack = lane.pack if lane else messages.packer()
+        self.unpack = lane.unpack if lane else messages.unpack
+        # A lane ends when its simulator does, so it is all that needs watching.
+        self.descriptors = [lane.descriptor] if lane else self.link.descriptors
+        self.waiter.watch(self.descriptors)
+        if lane:
+            self._cleanup.callback(lane.close)
+
+    def send(self, frame: bytes) -> None:
+        if self.lane:
+            self.lane.send(frame)
+        else:
+            self.link.send(DELIMITER, frame)
+
+    def poll(self, timeout: float) -> bytes | None:
+        """A frame, or None when anything else happens or the time is up. Raises SimulatorLost."""
+        if timeout > SLICE_SECONDS:
+            timeout = SLICE_SECONDS
+        if not self.lane:
+            return self._poll_link(timeout)
+        if not self.waiter.wait(timeout):
+            self._look_at_child()
+            return None
+        if frame := self.lane.receive():
+            return frame
+        raise self.loss()
+
+    def receive(self, timeout: float) -> bytes | None:
+        """The next frame, or None if the time is up."""
+        until = time.monotonic() + timeout
+        while (frame := self.poll(until - time.monotonic())) is None and time.monotonic() < until:
+            pass
+        return frame
+
+    def wait_connected(self) -> None:
+        """Wait until a frame can be sent, or raise the error that says why none can."""
+        until = time.monotonic() + self.connect_timeout
+        while not self.connected():
+            if time.monotonic() > until:
+                raise self.silence()
+            try:
+                self.poll(0)
+                self.waiter.wait(0 if self.connected() else SLICE_SECONDS)
+            except SimulatorLost as loss:
+                raise self.failed_start(loss) from None
+
+    def connected(self) -> bool:
+        if self.link.refusal and not self.link.bound:
+            raise LinkError(f"The simulator at {self.endpoint} refused the connection: {self.link.refusal}.")
+        return self.link.can_send()
+
+    def close(self, grace: float = GRACE_SECONDS) -> None:
+        """`grace` is how long a child may take to end before it is killed."""
+        with self._cleanup:
+            if child := self.child:
+                self.child = None
+                child.stop(grace)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def loss(self, what: str | None = None) -> SimulatorLost:
+        if self.child:
+            what = what or self.child.fate()
+            return SimulatorLost(f"The simulator {self.spec} {what}.{self.child.last_words()}")
+        return SimulatorLost(f"The simulator at {self.endpoint} {what or 'closed its connection'}.")
+
+    def failed_start(self, loss: SimulatorLost) -> StepwireError:
+        child = self.child
+        if child and child.ours and child.status() == UsageError.exit_code and child.last_lines():
+            return UsageError(child.last_lines()[-1])
+        return LinkError(f"No answer to hello. {loss}")
+
+    def silence(self) -> LinkError:
+        """The error for a simulator that has not answered within the time to connect."""
+        within = f"within {self.connect_timeout:g} s"
+        if self.link.peers:
+            problem = f"The simulator at {self.spec} is connected, but did not answer hello {within}"
+            remedy = "Check that it is not stuck"
+        elif self.launched:
+            problem = f"The simulator {self.spec} did not dial in {within}"
+            remedy = f"It must connect to ${messages.ENDPOINT_VARIABLE}"
+        elif self.listening:
+            problem = f"No simulator dialled {self.endpoint} {within}"
+            remedy = self.link.refusal or "Start one with `stepwire serve ENV --connect ENDPOINT`"
+        else:
+            problem = f"Nothing answered at {self.endpoint} {within}"
+            remedy = f"Start a simulator there, as with `stepwire serve ENV --bind {self.endpoint}`"
+        output = self.child.last_words() if self.child else ""
+        return LinkError(f"{problem}. {remedy}, or raise --connect-timeout.{output}")
+
+    def _poll_link(self, timeout: float) -> bytes | None:
+        link = self.link
+        frames = link.receive() if link.stirred else None
+        if frames is None:
+            events = self.waiter.wait(0 if link.departures else timeout)
+            if any(descriptor == link.news_descriptor for descriptor, _ in events):
+                link.read_news()
+            frames = link.receive() if events else None
+        if link.peers > 1:  # A DEALER would share the requests out between them.
+            raise self.loss("is not alone: a second one has dialled in. Give each an endpoint of its own")
+        if frames is None:
+            if link.departures:
+                raise self.loss()
+            self._look_at_child()
+            return None
+        return frames[1] if len(frames) == 2 and not frames[0] else None
+
+    def _look_at_child(self) -> None:
+        if self.child and (now := time.monotonic()) > self._next_look:
+            self._next_look = now + SLICE_SECONDS / 2
+            if self.child.status() is not None:
+                raise self.loss()

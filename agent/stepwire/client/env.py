@@ -1,0 +1,240 @@
+"""A simulator in another process, as a Gymnasium environment."""
+
+import contextlib
+import logging
+import math
+import threading
+import time
+import weakref
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Unpack
+
+import numpy as np
+from gymnasium import Env, Space
+from gymnasium.error import ResetNeeded
+
+from stepwire.client.channel import SLICE_SECONDS, Channel
+from stepwire.client.options import RESET_SECONDS, STEP_SECONDS, LinkOptions, seconds
+from stepwire.client.replies import ReplyReader
+from stepwire.client.session import Session, ill_formed
+from stepwire_protocol import codec, fields
+from stepwire_protocol.errors import ProtocolError, StepFault, UsageError
+from stepwire_protocol.info import packable
+from stepwire_protocol.messages import Hello, Message
+from stepwire_protocol.waiting import Waiter
+
+log = logging.getLogger("stepwire.link")
+
+
+class NoEpisode(UsageError, ResetNeeded):
+    """A step was asked for with no episode running."""
+
+
+class RemoteEnv(Env[Any, Any]):
+    """Making one starts the simulator; the first use of a space or of `reset` waits for it.
+
+    `reset` and `step` block. Their halves, `send_reset` or `send_step` and then `receive`, let the caller
+    work while the simulator does. After StepFault, reset. After SimulatorLost, `recover` and reset;
+    `reset` alone does both.
+    """
+
+    def __init__(self, spec: str, **options: Unpack[LinkOptions]) -> None:
+        self._channel = Channel(spec, **options)
+        self._session = Session(self._channel)
+        self._finalizer = weakref.finalize(self, self._session.close)
+        self._reset_timeout = seconds(options, "reset_timeout", RESET_SECONDS)
+        self._step_timeout = seconds(options, "step_timeout", STEP_SECONDS)
+        self._running = self._has_reset = self._warned_of_seed = False
+        self.launched = self._channel.launched
+
+    @property
+    def hello(self) -> Hello:
+        """What the simulator says about itself."""
+        return self._session.hello or self.wait_ready()
+
+    @cached_property
+    def observation_space(self) -> Space[Any]:  # type: ignore[override]
+        return self.hello.observation_space
+
+    @cached_property
+    def action_space(self) -> Space[Any]:  # type: ignore[override]
+        return self.hello.action_space
+
+    @cached_property
+    def render_mode(self) -> str | None:  # type: ignore[override]
+        return "rgb_array" if self.hello.rendering else None
+
+    @cached_property
+    def metadata(self) -> dict[str, Any]:  # type: ignore[override]
+        given = {n: getattr(self.hello, n) for n in ("sensor_names", "action_names", "gamma", "render_fps")}
+        modes = [self.render_mode] if self.render_mode else []
+        return {"render_modes": modes, **{name: value for name, value in given.items() if value is not None}}
+
+    @property
+    def endpoint(self) -> str:
+        return self._channel.endpoint
+
+    @property
+    def pid(self) -> int | None:
+        """The process of a launched simulator."""
+        return self._channel.child.pid if self._channel.child else None
+
+    @property
+    def on_lane(self) -> bool:
+        return self._channel.lane is not None
+
+    @property
+    def lost(self) -> bool:
+        return self._session.loss is not None
+
+    @property
+    def restarts(self) -> int:
+        """How often the simulator was restarted or rejoined."""
+        return self._session.restarts
+
+    def wait_ready(self) -> Hello:
+        """Wait for the simulator's hello. If that fails, nothing is left running."""
+        self._require_open()
+        try:
+            return self._session.greet()
+        except BaseException:
+            self.close()
+            raise
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        self._require_open()
+        self.recover()
+        self.send_reset(seed, options)
+        return self.receive()
+
+    def step(self, action: Any) -> Any:
+        self.send_step(action)
+        return self.receive()
+
+    def render(self) -> Any:
+        if not self.hello.rendering:
+            return None
+        self._prepare()
+        if self._session.op:
+            raise UsageError("Call receive() before render(): a request is still open.")
+        if not self._has_reset:
+            raise NoEpisode("Call reset() before render().")
+        self._session.send({"op": "render"}, self._reset_timeout)
+        return self.receive()
+
+    def send_reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> None:
+        """Ask for a new episode. The reply to a request that is still open is awaited and dropped."""
+        request: Message = {"op": "reset"}
+        if seed is not None:
+            request["seed"] = self._take_seed(seed)
+        if options:
+            request["options"] = packable(options)
+        self._prepare()
+        if self._session.op:
+            with contextlib.suppress(StepFault):
+                self.receive()
+        self._running, self._has_reset = False, True
+        self._session.send(request, self._reset_timeout)
+
+    def send_step(self, action: Any) -> None:
+        if not self._running:
+            self._prepare()
+            if self._session.op:
+                raise UsageError("Call receive() or reset() before the next step: a request is still open.")
+            raise NoEpisode("No episode is running. Call reset() first, and again after each episode's end.")
+        try:
+            self._session.send({"op": "step", "action": self._encode_action(action)}, self._step_timeout)
+        except ProtocolError as error:
+            raise UsageError(f"That is not an action of {self.action_space}: {error}.") from None
+        self._running = False
+
+    def ready(self, timeout: float = 0.0) -> bool:
+        """Whether `receive` would return or raise without blocking, after waiting at most so long."""
+        return self._session.op is not None and self._session.ready(timeout)
+
+    def receive(self) -> Any:
+        """The result of the open request, as `reset`, `step` or `render` gives it."""
+        session = self._session
+        op, was_running = session.op, self._running
+        if op is None:
+            raise UsageError("There is nothing to receive. Call send_reset() or send_step() first.")
+        self._running = False
+        session.ready(math.inf)
+        reply = session.take()
+        try:
+            if op == "step":
+                step = self._reader.step(reply)
+                self._running = not (step[2] or step[3])
+                session.fruitless_restarts = 0
+                return step
+            result = self._reader.reset(reply) if op == "reset" else self._reader.picture(reply)
+        except ProtocolError as error:
+            raise ill_formed(op, error) from None
+        self._running = was_running or op == "reset"
+        return result
+
+    def recover(self, timeout: float | None = None) -> bool:
+        """Restart a lost simulator, or await its return. False if the time ran out first: call again."""
+        return self._session.recover(math.inf if timeout is None else timeout)
+
+    def cancel(self) -> None:
+        """From any thread: make the present wait, and all later ones, raise LinkError within 0.1 s."""
+        self._session.cancelled = True
+
+    def close(self) -> None:
+        self._running = False
+        self._finalizer()
+
+    def __str__(self) -> str:
+        return f"<RemoteEnv {self._channel.spec}>"
+
+    @cached_property
+    def _reader(self) -> ReplyReader:
+        return ReplyReader(self.hello)
+
+    @cached_property
+    def _encode_action(self) -> codec.Convert:
+        return codec.encoder(self.hello.action_space, "action", lists=True)
+
+    def _require_open(self) -> None:
+        if not self._finalizer.alive:
+            raise UsageError("This environment is closed. Launch or connect again.")
+
+    def _prepare(self) -> None:
+        self.wait_ready()
+        if self._session.loss:
+            raise UsageError(f"Call recover() or reset() first. {self._session.loss}")
+
+    def _take_seed(self, seed: Any) -> int:
+        if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**64:
+            raise UsageError(f"{fields.misfit('The seed', 'an integer from 0 to 2**64 - 1', seed)}.")
+        if not self.hello.seeding and not self._warned_of_seed:
+            self._warned_of_seed = True
+            log.warning("The simulator does not promise to use a seed, so runs with one may differ.")
+        super().reset(seed=int(seed))
+        return int(seed)
+
+
+class _Waiters(threading.local):
+    """What a wait has learned about spinning must last from one call to the next."""
+
+    def __init__(self) -> None:
+        self.waiter = Waiter()
+
+
+_waiters = _Waiters()
+
+
+def wait_any(envs: Sequence[RemoteEnv], timeout: float | None = None) -> list[RemoteEnv]:
+    """Those of the environments whose `receive` will not block; none if the time is up."""
+    until = time.perf_counter() + (math.inf if timeout is None else timeout)
+    asked = [env for env in envs if env._session.op]
+    while not (ready := [env for env in asked if env._session.ready(0)]):
+        left = until - time.perf_counter()
+        if left <= 0 or (not asked and left == math.inf):
+            break
+        waiter = _waiters.waiter
+        waiter.watch(descriptor for env in asked for descriptor in env._channel.descriptors)
+        waiter.wait(min(left, SLICE_SECONDS, *(env._session.next_duty() for env in asked)))
+    return ready

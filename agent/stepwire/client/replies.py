@@ -1,0 +1,70 @@
+"""Replies, read by the spaces that the simulator declared."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Discrete
+
+from stepwire_protocol import codec, fields
+from stepwire_protocol.fields import Array
+from stepwire_protocol.info import pruned
+from stepwire_protocol.limits import MAX_BYTES, MAX_SEQ
+from stepwire_protocol.messages import Hello, Message
+
+Info = dict[str, Any]
+
+
+class ReplyReader:
+    """Each method returns what Gymnasium's would, or raises ProtocolError."""
+
+    def __init__(self, hello: Hello) -> None:
+        self._observation = codec.decoder(hello.observation_space, "observation")
+        self._action = codec.decoder(hello.action_space, "applied_action")
+        space = hello.action_space
+        self._mask_shape = (int(space.n),) if isinstance(space, Discrete) else None
+
+    def reset(self, reply: Message) -> tuple[Any, Info]:
+        return self._observation(reply.get("observation")), self._info(reply.get("info"))
+
+    def step(self, reply: Message) -> tuple[Any, float, bool, bool, Info]:
+        get = reply.get
+        info = self._info(reply["info"]) if "info" in reply else {}
+        if get("ticks") is not None:
+            self._add_timing(reply, info)
+        return (
+            self._observation(get("observation")),
+            fields.number(get("reward"), "reward"),
+            fields.flag(get("terminated"), "terminated"),
+            fields.flag(get("truncated"), "truncated"),
+            info,
+        )
+
+    def picture(self, reply: Message) -> Array:
+        lengths = fields.items(reply.get("shape"))
+        if len(lengths) != 3 or lengths[2] != 3:
+            raise fields.misfit("shape", "[height, width, 3]", reply.get("shape"))
+        shape = tuple(fields.integer(length, "shape", 1, MAX_BYTES) for length in lengths)
+        frame = reply.get("frame")
+        pixels = np.frombuffer(frame, np.uint8) if isinstance(frame, bytes) else frame
+        return fields.array(pixels, "frame", np.dtype(np.uint8), shape)
+
+    def _info(self, raw: Any) -> Info:
+        if type(raw) is not dict:
+            return {}
+        info: Info = pruned(raw)
+        if (mask := info.get("action_mask")) is not None and self._mask_shape:
+            values = np.frombuffer(mask, np.int8) if isinstance(mask, bytes) else mask
+            allowed = fields.array(values, "action_mask", np.dtype(np.int8), self._mask_shape)
+            info["action_mask"] = allowed
+        if info.get("applied_action") is not None:
+            info["applied_action"] = self._action(info["applied_action"])
+        return info
+
+    def _add_timing(self, reply: Message, info: Info) -> None:
+        ticks = info["ticks"] = fields.integer(reply["ticks"], "ticks", 1, MAX_SEQ)
+        missed, latency = reply.get("missed"), reply.get("latency")
+        info["missed"] = ticks - 1 if missed is None else fields.integer(missed, "missed", 0, ticks)
+        if latency is not None:
+            info["latency"] = fields.number(latency, "latency")
+        if "applied_action" not in info:  # The simulator's own word, as on a saturated actuator, is later.
+            info["applied_action"] = self._action(reply.get("applied_action"))
