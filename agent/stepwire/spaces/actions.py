@@ -55,6 +55,16 @@ class ActionSet:
         """The number of an action as the environment takes it, or None if it is not in the list."""
         return self._indices.get(tuple(self._layout.row(action).tolist()))
 
+    def codes(self) -> NDArray[np.float32]:
+        """The actions as a model's inputs: categories one-hot, quantities standardised."""
+        parts = []
+        for column, categories in zip(self.table.T, self._layout.categories, strict=True):
+            if categories:
+                parts.append(column[:, None] == np.unique(column))
+            else:
+                parts.append(((column - column.mean()) / (column.std() or 1))[:, None])
+        return np.concatenate(parts, axis=1, dtype=np.float32)
+
     def allowed(self, mask: Any) -> NDArray[np.bool_]:
         """Reads `info["action_mask"]`: a flag for each listed action, or for each value of each dimension."""
         layout = self._layout

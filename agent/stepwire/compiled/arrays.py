@@ -1,0 +1,89 @@
+"""Matrix products and copies for compiled code, on float32 matrices of a few rows."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepwire.compiled.jit import kernel
+from stepwire.compiled.lanes import WIDTH, load, multiply_add, spread, store, total
+from stepwire.compiled.struct import Floats
+
+_CACHE_LINE = 64
+
+
+def aligned_zeros(*shape: int) -> Floats:
+    size = int(np.prod(shape))
+    space = np.zeros(size + _CACHE_LINE // 4, np.float32)
+    start = -space.ctypes.data % _CACHE_LINE // 4
+    return space[start : start + size].reshape(shape)
+
+
+@kernel
+def copy(target: NDArray[Any], source: NDArray[Any]) -> None:
+    """Fills the start of one vector from another. A slice assignment takes numba seconds to compile."""
+    for i in range(len(source)):
+        target[i] = source[i]
+
+
+@kernel
+def multiply(out: Floats, left: Floats, right: Floats) -> None:
+    """out = left · right, four rows at a time. A short last block repeats its last row."""
+    last = left.shape[0] - 1
+    for i0 in range(0, last + 1, 4):
+        i1, i2, i3 = min(i0 + 1, last), min(i0 + 2, last), min(i0 + 3, last)
+        for j in range(0, right.shape[1], WIDTH):
+            sum0 = sum1 = sum2 = sum3 = spread(0.0)
+            for k in range(left.shape[1]):
+                column = load(right, k, j)
+                sum0 = multiply_add(spread(left[np.uint64(i0), k]), column, sum0)
+                sum1 = multiply_add(spread(left[np.uint64(i1), k]), column, sum1)
+                sum2 = multiply_add(spread(left[np.uint64(i2), k]), column, sum2)
+                sum3 = multiply_add(spread(left[np.uint64(i3), k]), column, sum3)
+            store(out, i0, j, sum0)
+            store(out, i1, j, sum1)
+            store(out, i2, j, sum2)
+            store(out, i3, j, sum3)
+
+
+@kernel
+def multiply_transposed(out: Floats, left: Floats, right: Floats) -> None:
+    """out = left · rightᵀ, four columns at a time. A short last block repeats its last column."""
+    last = right.shape[0] - 1
+    for j0 in range(0, last + 1, 4):
+        j1, j2, j3 = min(j0 + 1, last), min(j0 + 2, last), min(j0 + 3, last)
+        for i in range(left.shape[0]):
+            sum0 = sum1 = sum2 = sum3 = spread(0.0)
+            for k in range(0, left.shape[1], WIDTH):
+                row = load(left, i, k)
+                sum0 = multiply_add(row, load(right, j0, k), sum0)
+                sum1 = multiply_add(row, load(right, j1, k), sum1)
+                sum2 = multiply_add(row, load(right, j2, k), sum2)
+                sum3 = multiply_add(row, load(right, j3, k), sum3)
+            out[i, np.uint64(j0)] = total(sum0)
+            out[i, np.uint64(j1)] = total(sum1)
+            out[i, np.uint64(j2)] = total(sum2)
+            out[i, np.uint64(j3)] = total(sum3)
+
+
+@kernel
+def exponential(x: np.float32) -> np.float32:
+    """eˣ for x clipped to ±20, to five digits, as (Taylor series of x/32)³². Unlike libm's, it vectorises."""
+    x = min(max(x, np.float32(-20)), np.float32(20)) * np.float32(1 / 32)
+    y = np.float32(1)
+    for order in range(8, 0, -1):
+        y = np.float32(1) + y * x * np.float32(1 / order)
+    for _ in range(5):
+        y *= y
+    return y
+
+
+@kernel
+def sigmoid(x: np.float32) -> np.float32:
+    return np.float32(1) / (np.float32(1) + exponential(-x))
+
+
+@kernel
+def flushed(x: np.float32) -> np.float32:
+    """Decaying numbers end as denormals, on which a processor is many times slower."""
+    return np.float32(0) if abs(x) < np.float32(1e-18) else x

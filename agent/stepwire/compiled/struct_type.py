@@ -1,0 +1,89 @@
+"""Teaches numba to treat the address of a table of 64-bit slots as an object with fields.
+
+A scalar fills a slot, a nested struct's slot holds its address, and an array's slots hold its address and then
+its shape. Python keeps the arrays alive, so compiled code counts no references and a call passes one pointer.
+"""
+
+import hashlib
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core.typing.templates import AttributeTemplate
+from numba.extending import (
+    NativeValue,
+    infer_getattr,
+    lower_getattr_generic,
+    lower_setattr_generic,
+    models,
+    register_model,
+    unbox,
+)
+from numba.np.arrayobj import populate_array
+
+SLOT = ir.IntType(64)
+
+
+class StructType(types.Type):
+    def __init__(self, class_name: str, fields: dict[str, tuple[int, Any]]) -> None:
+        """`fields` gives each name's first slot and numba type."""
+        self.class_name = class_name
+        self.fields = fields
+        digest = hashlib.sha256(repr([class_name, *(f"{n}{t}" for n, (_, t) in fields.items())]).encode())
+        super().__init__(f"{class_name.rpartition('.')[2]}_{digest.hexdigest()[:12]}")
+
+
+class _Model(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, numba_type: StructType) -> None:
+        super().__init__(manager, numba_type, SLOT)
+
+
+class _Attributes(AttributeTemplate):
+    key = StructType
+
+    def generic_resolve(self, struct: StructType, name: str) -> Any:
+        return struct.fields[name][1] if name in struct.fields else None
+
+
+def _slot(builder: Any, address: Any, index: int, content: Any = SLOT) -> Any:
+    return builder.inttoptr(builder.add(address, SLOT(8 * index)), content.as_pointer())
+
+
+def _get(context: Any, builder: Any, struct: StructType, address: Any, name: str) -> Any:
+    index, field = struct.fields[name]
+    if not isinstance(field, types.Array):
+        return context.unpack_value(
+            builder, field, _slot(builder, address, index, context.get_data_type(field))
+        )
+    array = context.make_array(field)(context, builder)
+    item = context.get_data_type(field.dtype)
+    shape = [builder.load(_slot(builder, address, index + 1 + axis)) for axis in range(field.ndim)]
+    strides = [SLOT(context.get_abi_sizeof(item))]
+    for length in shape[:0:-1]:
+        strides.insert(0, builder.mul(strides[0], length))
+    data = builder.load(_slot(builder, address, index, item.as_pointer()))
+    populate_array(array, data=data, shape=shape, strides=strides, itemsize=strides[-1], meminfo=None)
+    return array._getvalue()
+
+
+def _set(context: Any, builder: Any, signature: Any, arguments: Any, name: str) -> None:
+    struct, given = signature.args
+    index, field = struct.fields[name]
+    if not isinstance(field, types.Number | types.Boolean):
+        raise TypeError(f"Only scalar fields can be assigned, and {name} is not one")
+    value = context.cast(builder, arguments[1], given, field)
+    context.pack_value(
+        builder, field, value, _slot(builder, arguments[0], index, context.get_data_type(field))
+    )
+
+
+def _unbox(struct: StructType, instance: Any, context: Any) -> NativeValue:
+    address = context.unbox(types.int64, instance)
+    return NativeValue(address.value, is_error=address.is_error)
+
+
+register_model(StructType)(_Model)
+infer_getattr(_Attributes)
+lower_getattr_generic(StructType)(_get)
+lower_setattr_generic(StructType)(_set)
+unbox(StructType)(_unbox)

@@ -1,0 +1,82 @@
+"""What the update rules share. Each learner's file holds only what its figure in the paper adds."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from stepwire.checkpoint import Arrays
+from stepwire.compiled.random import Random
+from stepwire.compiled.struct import Doubles, Struct, check_indices, compiled
+from stepwire.learners.policy import Policy
+from stepwire.learners.settings import OnlineSettings
+from stepwire.learners.steps import Memory, Steps
+from stepwire.learners.values import ValueFunction
+from stepwire.spaces.actions import ActionSet
+from stepwire.spaces.observations import ObservationLayout
+
+
+@dataclass(frozen=True)
+class Parts:
+    layout: ObservationLayout
+    actions: ActionSet
+    q: ValueFunction
+    seeds: np.random.Generator
+
+    def steps(self, rows: int) -> Steps:
+        return Steps(rows, self.layout.size, len(self.actions))
+
+
+class Trace(Struct):
+    """What a rule remembers of one environment's episode. Most remember nothing."""
+
+    @compiled
+    def clear(self) -> None:
+        pass
+
+
+class Rule(Struct):
+    saved: tuple[str, ...] = ("q", "policy", "memory", "steps", "episodes")  # type: ignore[misc]
+
+    def __init__(self, settings: OnlineSettings, parts: Parts, remembers: bool = False) -> None:
+        self.gamma = settings.gamma
+        self.q = parts.q
+        self.policy = Policy(settings, Random(parts.seeds))
+        capacity = settings.memory if remembers or settings.replay else 0
+        self.memory = Memory(capacity, parts.layout.size, len(parts.actions), self.policy.random)
+        self.batch = parts.steps(1 + settings.replay)
+        self.returns = np.zeros(1 + settings.replay)
+        self.steps = 0
+        self.episodes = 0
+
+    def new_trace(self) -> Trace:
+        return Trace()
+
+    def diagnostics(self) -> dict[str, float]:
+        return {"td_error": self.q.td_error, "value_updates": self.q.updates}
+
+    def restore(self, arrays: Arrays) -> None:
+        check_indices("a counter", [int(arrays["steps"]), int(arrays["episodes"])], 2**62)
+        super().restore(arrays)
+
+    @compiled
+    def learn_from(self, step: Steps, trace: Trace, discounted_sum: float) -> None:
+        self.q.follow(step.states[0], float(step.rewards[0]), discounted_sum)
+        self.memory.add(step)
+        self.batch.put(0, step, 0)
+        self.memory.recall(self.batch, 1)
+        self.update(self.batch, trace)
+        self.q.average()
+        self.steps += 1
+
+    @compiled
+    def update(self, batch: Steps, trace: Trace) -> None:
+        """The batch's first row is the real step; any others are replayed."""
+        raise NotImplementedError
+
+    @compiled
+    def one_step_targets(self, steps: Steps) -> Doubles:
+        """r + γ Q(s′, a′), where a terminal s′ is worth nothing and a truncated one is not terminal."""
+        ahead = self.q.successor_values(steps, self.policy)
+        for i in range(len(ahead)):
+            self.returns[i] = steps.rewards[i] + self.gamma * float(steps.going_on[i]) * ahead[i]
+        return self.returns[: len(ahead)]

@@ -1,0 +1,90 @@
+"""Steps of experience, real, stored or imagined."""
+
+import numpy as np
+
+from stepwire.checkpoint import Arrays
+from stepwire.compiled.arrays import copy
+from stepwire.compiled.random import Random
+from stepwire.compiled.struct import Struct, check_indices, compiled
+
+UNDECIDED = -1
+MEMORY_BYTES = 256 * 2**20
+
+
+class Steps(Struct):
+    """Rows of (s, a, r, s′, a′), with the actions allowed at s′ and the chance that s′ is not terminal."""
+
+    saved = ("states", "actions", "rewards", "successors", "next_actions", "allowed", "going_on")
+
+    def __init__(self, rows: int, columns: int, action_count: int) -> None:
+        self.states = np.zeros((rows, columns), np.float32)
+        self.actions = np.zeros(rows, np.int64)
+        self.rewards = np.zeros(rows)
+        self.successors = np.zeros((rows, columns), np.float32)
+        self.next_actions = np.zeros(rows, np.int64)
+        self.allowed = np.zeros((rows, action_count), np.bool_)
+        self.going_on = np.zeros(rows, np.float32)
+
+    @compiled
+    def put(self, row: int, source: "Steps", source_row: int) -> None:
+        copy(self.states[row], source.states[source_row])
+        self.actions[row] = source.actions[source_row]
+        self.rewards[row] = source.rewards[source_row]
+        copy(self.successors[row], source.successors[source_row])
+        self.next_actions[row] = source.next_actions[source_row]
+        copy(self.allowed[row], source.allowed[source_row])
+        self.going_on[row] = source.going_on[source_row]
+
+    @compiled
+    def continue_from(self, earlier: "Steps") -> None:
+        """Each row's s and a become the s′ and a′ of that row in `earlier`, which may be this."""
+        for i in range(len(self.actions)):
+            copy(self.states[i], earlier.successors[i])
+            self.actions[i] = earlier.next_actions[i]
+
+    def restore(self, arrays: Arrays) -> None:
+        check_indices("an action", arrays["actions"].astype(np.int64), self.allowed.shape[1])
+        check_indices("a next action", arrays["next_actions"].astype(np.int64), self.allowed.shape[1])
+        super().restore(arrays)
+
+
+class Memory(Struct):
+    """The latest steps, in a ring."""
+
+    def __init__(self, capacity: int, columns: int, action_count: int, random: Random) -> None:
+        self.capacity = min(capacity, max(MEMORY_BYTES // (8 * columns + action_count + 28), 1))
+        self.steps = Steps(self.capacity, columns, action_count)
+        self.added = 0
+        self.random = random
+
+    @compiled
+    def add(self, step: Steps) -> None:
+        if self.capacity:
+            self.steps.put(self.added % self.capacity, step, 0)
+            self.added += 1
+
+    @compiled
+    def recall(self, batch: Steps, first: int) -> None:
+        """Fills the rows from `first` on. Their a′ is left to the present policy."""
+        for i in range(first, len(batch.actions)):
+            age = self.random.below(min(self.added, self.capacity))
+            batch.put(i, self.steps, (self.added - 1 - age) % self.capacity)
+            batch.next_actions[i] = UNDECIDED
+
+    def state(self) -> Arrays:
+        filled = {name: getattr(self.steps, name)[: self.added].copy() for name in Steps.saved}
+        return filled | {"added": np.array(self.added)}
+
+    def restore(self, arrays: Arrays) -> None:
+        """A memory of another size keeps the latest steps that fit."""
+        added, stored = int(arrays["added"]), len(arrays["actions"])
+        check_indices("the count of stored steps", added - stored, 2**62)
+        if stored == min(added, self.capacity):
+            order = np.arange(stored)
+        else:
+            order = np.roll(np.arange(stored), -added)[max(stored - self.capacity, 0) :]
+            added = len(order)
+        check_indices("a stored action", arrays["actions"].astype(np.int64), self.steps.allowed.shape[1])
+        for name in Steps.saved:
+            getattr(self.steps, name)[: len(order)] = arrays[name][order]
+        self.added = added

@@ -1,0 +1,1 @@
+"""Where values are stored: the compiled MLP, a table or any torch module, behind one interface."""

@@ -1,0 +1,111 @@
+"""From rows of raw observations to a network's inputs, and from a model's outputs back."""
+
+import numpy as np
+
+from stepwire.compiled.arrays import exponential, sigmoid
+from stepwire.compiled.random import Random
+from stepwire.compiled.struct import Floats, Struct, compiled
+from stepwire.spaces.observations import ObservationLayout
+
+CLIP = 10.0
+_UNBOUNDED = 1e30
+
+
+class Encoder(Struct):
+    """A category becomes one-hot, a flag stays 0 or 1, and any other column becomes (x − shift) · gain.
+
+    If `adaptive`, shift and gain follow the running mean and deviation. Otherwise they map the space's bounds, where
+    it has them, to [0, 1]. Without `one_hot`, categories and flags are columns like any other.
+    """
+
+    saved = ("count", "mean", "squares", "shift", "gain")
+
+    def __init__(self, layout: ObservationLayout, adaptive: bool, one_hot: bool) -> None:
+        self.categories = layout.categories * one_hot
+        self.flags = layout.flags & one_hot
+        self.measured = (self.categories == 0) & ~self.flags
+        self.starts = np.concatenate([[0], np.cumsum(np.maximum(self.categories, 1))])
+        self.width = int(self.starts[-1])
+        self.has_categories = bool(self.categories.any())
+        self.adaptive = adaptive
+        self.clip = CLIP if adaptive else np.inf
+        self.count = 0
+        self.mean = np.zeros(layout.size)
+        self.squares = np.zeros(layout.size)
+        bounded = (layout.low > -_UNBOUNDED) & (layout.low < layout.high) & (layout.high < _UNBOUNDED)
+        self.shift = np.where(bounded | ~self.measured, layout.low, 0).astype(np.float32)
+        self.gain = np.ones(layout.size, np.float32)
+        scaled = bounded & self.measured
+        self.gain[scaled] = 1 / (layout.high[scaled] - layout.low[scaled])
+        if adaptive:
+            self.shift[self.measured] = self.gain[self.measured] = 0
+
+    @compiled
+    def observe(self, row: Floats) -> None:
+        if not self.adaptive:
+            return
+        self.count += 1
+        share = 1 / self.count
+        mean, squares, shift, gain, measured = self.mean, self.squares, self.shift, self.gain, self.measured
+        for j in range(len(row)):
+            before = row[j] - mean[j]
+            mean[j] += before * share
+            squares[j] += before * (row[j] - mean[j])
+        for j in range(len(row)):
+            deviation = np.float32(np.sqrt(squares[j] * share))
+            # The test is relative, so that units do not matter. A constant sensor becomes 0.
+            varies = deviation > np.float32(1e-7) * abs(np.float32(mean[j])) + np.float32(1e-30)
+            fresh = np.float32(1) / deviation if varies else np.float32(0)
+            gain[j] = fresh if measured[j] else gain[j]
+            shift[j] = np.float32(mean[j]) if measured[j] else shift[j]
+
+    @compiled
+    def encode(self, row: Floats, out: Floats) -> None:
+        """Fills the first `width` entries of `out`."""
+        shift, gain, clip = self.shift, self.gain, np.float32(self.clip)
+        if not self.has_categories:
+            for j in range(len(row)):
+                out[j] = min(max((row[j] - shift[j]) * gain[j], -clip), clip)
+            return
+        out[: self.width] = 0
+        for j in range(len(row)):
+            x = (row[j] - shift[j]) * gain[j]
+            if self.categories[j] == 0:
+                out[self.starts[j]] = min(max(x, -clip), clip)
+            elif 0 <= x < self.categories[j]:
+                out[self.starts[j] + int(x)] = 1
+
+    @compiled
+    def expect(self, outputs: Floats) -> None:
+        """Turns a model's outputs into the expected encoding: logits become probabilities."""
+        for j in range(len(self.flags)):
+            start = self.starts[j]
+            if self.flags[j]:
+                outputs[start] = sigmoid(outputs[start])
+            elif self.categories[j]:
+                logits = outputs[start : self.starts[j + 1]]
+                largest, whole = logits[0], np.float32(0)
+                for k in range(len(logits)):
+                    largest = max(largest, logits[k])
+                for k in range(len(logits)):
+                    logits[k] = exponential(logits[k] - largest)
+                for k in range(len(logits)):
+                    whole += logits[k]
+                for k in range(len(logits)):
+                    logits[k] /= whole
+
+    @compiled
+    def decode(self, expected: Floats, row: Floats, random: Random) -> None:
+        """Draws categories and flags, since their means are not states."""
+        for j in range(len(row)):
+            start = self.starts[j]
+            if self.measured[j]:
+                row[j] = self.shift[j] + (expected[start] / self.gain[j] if self.gain[j] else np.float32(0))
+            elif self.flags[j]:
+                row[j] = random.uniform() < expected[start]
+            else:
+                drawn, left = 0, random.uniform() - expected[start]
+                while left >= 0 and drawn < self.categories[j] - 1:
+                    drawn += 1
+                    left -= expected[start + drawn]
+                row[j] = self.shift[j] + drawn

@@ -1,0 +1,71 @@
+"""Action values from the compiled MLP."""
+
+import numpy as np
+
+from stepwire.compiled.struct import Floats, Integers, compiled
+from stepwire.networks.encoder import Encoder
+from stepwire.networks.mlp import Mlp
+from stepwire.networks.network import Network
+
+
+class MlpValues(Network):
+    """An output for each action or, if `classic`, one output and the action as one more input in [0, 1]."""
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        action_count: int,
+        hidden: tuple[int, ...],
+        classic: bool,
+        rows: int,
+        seeds: np.random.Generator,
+    ) -> None:
+        self.encoder = encoder
+        self.action_is_input = classic
+        self.action_codes = np.linspace(0, 1, action_count, dtype=np.float32)
+        if classic:
+            self.mlp = Mlp((encoder.width + 1, *hidden, 1), classic, max(rows, action_count), seeds)
+        else:
+            self.mlp = Mlp((encoder.width, *hidden, action_count), classic, rows, seeds)
+        self.parameters = self.mlp.parameters
+        self.output_parameters = self.mlp.last_layer
+        self.all_values = np.zeros((rows, action_count), np.float32)
+        self.chosen_values = np.zeros(rows, np.float32)
+        self.chosen_outputs = np.zeros(rows, np.int64)
+
+    @compiled
+    def values(self, states: Floats) -> Floats:
+        inputs, codes = self.mlp.inputs, self.action_codes
+        if not self.action_is_input:
+            for i in range(len(states)):
+                self.encoder.encode(states[i], inputs[i])
+            return self.mlp.forward_rows(len(states))
+        for i in range(len(states)):
+            for action in range(len(codes)):
+                self.encoder.encode(states[i], inputs[action])
+                inputs[action, -1] = codes[action]
+            outputs = self.mlp.forward_rows(len(codes))
+            for action in range(len(codes)):
+                self.all_values[i, action] = outputs[action, 0]
+        return self.all_values[: len(states)]
+
+    @compiled
+    def chosen(self, states: Floats, actions: Integers) -> Floats:
+        for i in range(len(states)):
+            self.encoder.encode(states[i], self.mlp.inputs[i])
+            if self.action_is_input:
+                self.mlp.inputs[i, -1] = self.action_codes[actions[i]]
+            else:
+                self.chosen_outputs[i] = actions[i]
+        outputs = self.mlp.forward_rows(len(states))
+        for i in range(len(states)):
+            self.chosen_values[i] = outputs[i, self.chosen_outputs[i]]
+        return self.chosen_values[: len(states)]
+
+    @compiled
+    def gradient_of(self, weights: Floats) -> Floats:
+        errors = self.mlp.errors
+        for i in range(len(weights)):
+            for j in range(errors.shape[1]):
+                errors[i, j] = weights[i] if j == self.chosen_outputs[i] else np.float32(0)
+        return self.mlp.backward_rows(len(weights))

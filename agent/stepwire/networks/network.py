@@ -1,0 +1,34 @@
+"""The interface that learners are written against."""
+
+from stepwire.compiled.struct import Floats, Integers, Struct, compiled
+from stepwire.networks.optimiser import Optimiser
+
+
+class Network(Struct):
+    """Action values for rows of raw observations, with all parameters in one float32 vector."""
+
+    saved = ("parameters",)
+
+    parameters: Floats
+    output_parameters: Floats
+    """The part of `parameters` that scales every value when it is scaled."""
+
+    @compiled
+    def values(self, states: Floats) -> Floats:
+        """A row for each state, a column for each action."""
+        raise NotImplementedError
+
+    @compiled
+    def chosen(self, states: Floats, actions: Integers) -> Floats:
+        """Q(states[i], actions[i])."""
+        raise NotImplementedError
+
+    @compiled
+    def gradient_of(self, weights: Floats) -> Floats:
+        """Σ weights[i] · ∇Q(states[i], actions[i]). It must directly follow `chosen`."""
+        raise NotImplementedError
+
+    @compiled
+    def improve(self, weights: Floats, optimiser: Optimiser) -> None:
+        """One step along `gradient_of(weights)`."""
+        optimiser.ascend(self.parameters, self.gradient_of(weights))
