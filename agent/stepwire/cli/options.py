@@ -97,6 +97,32 @@ checkpoint = click.option(
     callback=_checkpoint,
     help="Which of the run's checkpoints to use.",
 )
+network = click.option(
+    "--set",
+    "settings",
+    multiple=True,
+    metavar="network=FILE.py:FACTORY",
+    callback=_pairs,
+    help="The custom network that the agent was trained with. It is never imported unasked.",
+)
+steps = click.option("--steps", type=POSITIVE, metavar="N", help="Stop when the run has this many steps.")
+episodes = click.option(
+    "--episodes", type=POSITIVE, metavar="N", help="Stop when the run has this many episodes."
+)
+stop_at = click.option(
+    "--stop-at", type=float, metavar="RETURN", help="Stop when an evaluation's mean return reaches this."
+)
+eval_env = click.option(
+    "--eval-env",
+    metavar="ENV",
+    help="Where to evaluate.  [default: a second instance, unless ENV is an endpoint]",
+)
+episode_cap = click.option(
+    "--episode-cap",
+    type=POSITIVE,
+    metavar="N",
+    help="Cut a greedy episode off after N steps.  [default: 10000]",
+)
 seed = click.option("--seed", type=click.IntRange(0, 2**53), metavar="S", help="One seed gives one result.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
 run = click.argument("run", type=PATH)
@@ -114,13 +140,18 @@ TIMEOUTS = {
 }
 
 
+def given(**options: Any) -> dict[str, Any]:
+    """The options that the user typed, so that each default is kept in one place."""
+    return {name: value for name, value in options.items() if value is not None}
+
+
 def link(command: Command) -> Command:
     """The options of the link to a simulator. Those given arrive as `link`, keywords for `open_env`."""
 
     @functools.wraps(command)
     def gather(**options: Any) -> Any:
-        given = {name: options.pop(name) for name in ("keys", "insecure", *TIMEOUTS)}
-        return command(link={name: value for name, value in given.items() if value}, **options)
+        typed = {name: options.pop(name) for name in ("keys", "insecure", *TIMEOUTS)}
+        return command(link={name: value for name, value in typed.items() if value}, **options)
 
     wrapped: Command = gather
     for name, meaning in reversed(TIMEOUTS.items()):

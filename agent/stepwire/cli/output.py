@@ -5,9 +5,12 @@ import logging
 import math
 import sys
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from stepwire_protocol.errors import printable
+
+if TYPE_CHECKING:
+    from stepwire.run.session import Session
 
 
 def note(text: str) -> None:
@@ -41,3 +44,19 @@ class NoteHandler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         note(record.getMessage())
+
+
+def run_and_show(session: "Session", title: str, as_json: bool) -> None:
+    """A run that fails has a result too, printed before its error."""
+    from stepwire.live.display import result_lines, showing
+    from stepwire.run.status import status_of
+
+    try:
+        with showing(title) as session.on_status:
+            session.run()
+    finally:
+        if session.stop_reason:
+            lines, saver = result_lines(status_of(session)), session.saver
+            if saver and saver.saved_step == session.loop.totals.steps:
+                lines.append(f"Saved in {session.run_path}")
+            show_result(session.result(), as_json, *lines)

@@ -1,0 +1,79 @@
+"""`stepwire train`."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import click
+
+from stepwire import registry
+from stepwire.cli import options, output
+
+
+@click.command("train")
+@click.argument("envs", metavar="ENV...", nargs=-1, required=True)
+@click.option("--algo", metavar="|".join(registry.ALGOS), help=f"The learner.  [default: {registry.DEFAULT}]")
+@click.option("--preset", metavar="streaming|paper", help="One update a step, or the paper's configuration.")
+@options.seed
+@options.steps
+@options.episodes
+@options.stop_at
+@click.option(
+    "--eval-every", type=options.POSITIVE, metavar="N", help="Play 10 greedy episodes every N steps."
+)
+@options.eval_env
+@options.episode_cap
+@options.out_run
+@options.overwrite
+@options.config
+@options.settings
+@options.actions
+@click.option("--from", "source", type=options.PATH, metavar="RUN", help="Start from this run's agent.")
+@options.checkpoint
+@click.option("--num-envs", type=options.POSITIVE, default=1, metavar="N", help="Launch N of each ENV.")
+@options.env_args
+@click.option("--checkpoint-every", type=options.Duration(), help="Time between checkpoints.  [default: 60s]")
+@click.option(
+    "--keep", type=options.POSITIVE, metavar="N", help="Checkpoints kept beside the best.  [default: 3]"
+)
+@click.option("--record", is_flag=True, help="Log every step to RUN/steps.csv, for `fit`.")
+@click.option("--tensorboard", is_flag=True, help="Write the metrics to RUN/tensorboard as well.")
+@options.link
+@options.as_json
+def command(
+    envs: tuple[str, ...],
+    algo: str | None,
+    preset: str | None,
+    seed: int | None,
+    eval_env: str | None,
+    out: Path | None,
+    overwrite: bool,
+    config: Path | None,
+    settings: dict[str, Any],
+    actions: list[Any] | None,
+    source: Path | None,
+    checkpoint: str | int,
+    num_envs: int,
+    env_args: dict[str, Any],
+    record: bool,
+    link: dict[str, Any],
+    as_json: bool,
+    **plan: Any,
+) -> None:
+    """Learn to control ENV while it runs.
+
+    ENV is a built-in task, a Gymnasium id, file.py:Name, module:Name, a grid map, an FMU description,
+    exec:COMMAND, an endpoint to dial (tcp://…, ipc://…) or listen:ENDPOINT. Several feed one agent.
+
+    Without --steps, --episodes or --stop-at, it learns until Ctrl-C, and then saves.
+    """
+    from stepwire.run import Plan, read_settings
+    from stepwire.run.assembly import Learner, Simulators, new_run
+
+    keywords = read_settings(config, settings) | options.given(preset=preset, seed=seed, actions=actions)
+    learner = Learner(algo and algo.lower(), keywords, source, checkpoint)
+    simulators = Simulators(envs, env_args, link, num_envs, eval_env)
+    with ExitStack() as stack:
+        session = new_run(simulators, learner, Plan(**options.given(**plan)), out, overwrite, record, stack)
+        title = f"Training {session.agent.algo} on {', '.join(envs)} with seed {session.loop.seed}"
+        output.run_and_show(session, f"{title}, in {session.run_path}", as_json)

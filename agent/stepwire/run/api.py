@@ -1,0 +1,98 @@
+"""`stepwire.train` and `stepwire.evaluate`."""
+
+import signal
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from typing import Any
+
+from stepwire.agent import Agent
+from stepwire.client import open_env
+from stepwire.run.config import EPISODE_CAP, Plan, RunConfig
+from stepwire.run.evaluation import EPISODES, Evaluation, begin_episodes, summarise
+from stepwire.run.folder import PathLike, Row, RunFolder
+from stepwire.run.matching import check_match, sensor_names
+from stepwire.run.seat import Env
+from stepwire.run.session import Result, Session
+from stepwire_protocol.errors import UsageError
+
+
+def train(
+    agent: Agent,
+    env: Env | Sequence[Env],
+    *,
+    seed: int | None = None,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    eval_env: Env | str | None = None,
+    record: PathLike | None = None,
+    callback: Callable[[Row], object] | None = None,
+    **plan: Any,
+) -> Result:
+    """Learns on one environment, or on several remote ones, and returns the fields of `train --json`.
+
+    `plan` takes `steps`, `episodes`, `stop_at`, `eval_every`, `episode_cap`, `checkpoint_every`, `keep` and
+    `tensorboard`, as the command does. Without one of the first three, it learns until Ctrl-C. `seed`, the
+    agent's by default, seeds the episodes. `callback` gets each row of metrics, and returns True to stop.
+    """
+    envs = list(env) if isinstance(env, list | tuple) else [env]
+    if not envs or not all(hasattr(each, "step") for each in envs):
+        raise UsageError(f"train takes a gymnasium.Env, such as stepwire.launch('CartPole-v1'), not {env!r}.")
+    resolved = Plan(**plan)
+    seed = agent.seed if seed is None else _checked_seed(seed)
+    RunFolder.check_free(out, overwrite)
+    with ExitStack() as stack:
+        if isinstance(eval_env, str):
+            eval_env = stack.enter_context(open_env(eval_env))
+        if resolved.evaluates and eval_env is None:
+            raise UsageError(
+                "eval_every and stop_at need a second instance of the environment, as eval_env=."
+            )
+        if any(eval_env is each for each in envs):
+            raise UsageError("eval_env must be a second instance, since evaluating resets it.")
+        agent.sensor_names = agent.sensor_names or sensor_names(envs[0])
+        for each in [*envs, eval_env] if eval_env else envs:
+            check_match(agent, each)
+        folder = None
+        if out is not None:
+            config = RunConfig.of(agent, seed=seed, plan=resolved)
+            folder = stack.enter_context(RunFolder.create(out, config, overwrite))
+        session = Session(agent, envs, resolved, seed, folder, eval_env)
+        session.on_row = callback
+        if record is not None:
+            attach_recorder(session, record, stack)
+        result = session.run()
+    if result["stop_reason"] == "terminated":
+        # The run is saved. The program around it was meant to end too.
+        signal.raise_signal(signal.SIGTERM)
+    return result
+
+
+def evaluate(
+    agent: Agent, env: Env, *, episodes: int = EPISODES, seed: int = 0, episode_cap: int = EPISODE_CAP
+) -> Evaluation:
+    """Plays greedy episodes, each of at most `episode_cap` steps, and returns the fields of `eval --json`."""
+    plan = Plan(episodes=episodes, episode_cap=episode_cap)
+    check_match(agent, env)
+    loop = begin_episodes(
+        agent.frozen(), env, plan.episodes or EPISODES, _checked_seed(seed), plan.episode_cap
+    )
+    while not loop.finished:
+        loop.run()
+    return summarise(loop)
+
+
+def attach_recorder(session: Session, path: PathLike, stack: ExitStack) -> None:
+    from stepwire.logs import Recorder
+
+    agent = session.agent
+    recorder = Recorder(path, agent.observation_space, agent.action_space, agent.sensor_names)
+    session.loop.recorder = stack.enter_context(closing(recorder))
+    for seat in session.loop.seats:
+        if seat.playing:
+            recorder.start(seat.number, seat.observation)
+
+
+def _checked_seed(seed: Any) -> int:
+    if not (hasattr(seed, "__index__") and 0 <= seed <= 2**53):
+        raise UsageError(f"The seed must be a whole number from 0 to 2**53, not {seed!r}.")
+    return int(seed)

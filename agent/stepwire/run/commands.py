@@ -1,0 +1,76 @@
+"""What a running agent does on `stepwire control`."""
+
+import logging
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from stepwire.errors import CheckpointError
+from stepwire.live.control_socket import Reply
+from stepwire.run.folder import step_of
+from stepwire.run.status import status_of
+from stepwire_protocol.errors import StepwireError, UsageError
+
+if TYPE_CHECKING:
+    from stepwire.run.session import Session
+
+log = logging.getLogger("stepwire")
+
+
+def obey(session: "Session", request: Mapping[str, Any], reply: Reply) -> None:
+    """`save` and `stop` are answered only once the checkpoint is on disk."""
+    command, value = request.get("command"), request.get("value")
+
+    def answer(message: str | None, error: StepwireError | None = None) -> None:
+        if error:
+            reply({"error": str(error), "exit_code": error.exit_code})
+        else:
+            reply({**status, "message": message})
+
+    status = status_of(session)
+    try:
+        if command == "status":
+            answer(None)
+        elif command == "stop":
+            session.stop("stopped")
+            session.when_over.append(lambda: reply({**status_of(session), "message": "Stopped."}))
+        elif session.saver is None:
+            raise UsageError("A deployed agent takes only status and stop.")
+        elif command == "save":
+            step = session.loop.totals.steps
+            status |= {"checkpoint_step": step, "checkpoint_age": 0.0}
+            session.saver.save(session.snapshot()).add_done_callback(
+                lambda job: answer(
+                    f"Saved step {step:,}.", CheckpointError(job.result()) if job.result() else None
+                )
+            )
+        else:
+            message = _change(session, command, value)
+            log.info("control: %s", message)
+            status = status_of(session)
+            answer(message)
+    except StepwireError as error:
+        answer(None, error)
+
+
+def _change(session: "Session", command: object, value: Any) -> str:
+    agent = session.agent
+    if command == "freeze":
+        agent.learning, agent.fixed_epsilon = False, 0.0
+        return "Frozen: acting greedily and learning nothing."
+    if command == "learn":
+        if not agent.learning:
+            agent.learning, agent.fixed_epsilon = True, None
+        return "Learning."
+    if command == "explore" and value is None:
+        agent.fixed_epsilon = None
+        return "Exploring by the learner's own schedule."
+    if command == "explore" and isinstance(value, int | float) and 0 <= value <= 1:
+        agent.fixed_epsilon = float(value)
+        return f"Exploring with ε = {value:g}."
+    if command == "rollback" and session.saver:
+        checkpoint = session.saver.folder.read(value)
+        mode = agent.learning, agent.fixed_epsilon
+        agent.restore(checkpoint)
+        agent.learning, agent.fixed_epsilon = mode
+        return f"Rolled back to what had been learned at step {step_of(checkpoint):,}."
+    raise UsageError(f"The agent does not know the command {command} {value}.")

@@ -1,0 +1,64 @@
+"""Whether an environment is one that an agent can control."""
+
+import logging
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from stepwire.agent import Agent
+from stepwire.run.seat import Env
+from stepwire.spaces.observations import ObservationLayout, leaves
+from stepwire_protocol.errors import UsageError
+
+log = logging.getLogger("stepwire")
+
+
+def sensor_names(env: Env) -> list[str] | None:
+    names = getattr(env, "metadata", {}).get("sensor_names")
+    return [str(name) for name in names] if names else None
+
+
+def check_match(agent: Agent, env: Env, label: str = "the environment") -> None:
+    """Refuses other spaces, and sensors that have other names or come in another order."""
+    own, other = agent.observation_space, env.observation_space
+    # A log says neither how far its sensors can range nor which other actions there are.
+    from_log = isinstance(own, spaces.Box) and np.isinf([own.low, own.high]).all()
+    if not (
+        _alike(own, other) or (from_log and own.shape == (other.shape or (1,)) and other.shape is not None)
+    ):
+        raise UsageError(
+            f"The agent observes {own}, but {label} gives {other}. Use the environment it learned on."
+        )
+    if not (
+        _alike(agent.action_space, env.action_space) or (from_log and _takes_all(env.action_space, agent))
+    ):
+        raise UsageError(
+            f"The agent acts in {agent.action_space}, but {label} takes {env.action_space}. "
+            "Use the environment it learned on, or give that to `fit` as --env."
+        )
+    names, given = agent.sensor_names, sensor_names(env)
+    if names and given and [name.casefold() for name in names] != [name.casefold() for name in given]:
+        raise UsageError(
+            f"The agent's sensors are {_listed(names)}, but those of {label} are {_listed(given)}. "
+            "The names and their order must agree."
+        )
+    if names and not given:
+        log.warning("The sensors of %s have no names. They are taken to be %s.", label, _listed(names))
+
+
+def _alike(one: spaces.Space[Any], other: spaces.Space[Any]) -> bool:
+    """Equal but for the width of their numbers, which another language may choose differently."""
+    shapes = [[(path, leaf.shape) for path, leaf in leaves(space)] for space in (one, other)]
+    if shapes[0] != shapes[1]:
+        return False
+    a, b = ObservationLayout(one), ObservationLayout(other)
+    return np.array_equal(a.categories, b.categories) and np.allclose([a.low, a.high], [b.low, b.high])
+
+
+def _takes_all(space: spaces.Space[Any], agent: Agent) -> bool:
+    return all(space.contains(agent.actions.action(number)) for number in range(len(agent.actions)))
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:20]) + (", …" if len(names) > 20 else "")

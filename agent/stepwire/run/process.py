@@ -1,0 +1,47 @@
+"""What a run changes about its process, and puts back afterwards."""
+
+import gc
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+REASONS = {signal.SIGINT: "interrupted", signal.SIGTERM: "terminated", signal.SIGHUP: "terminated"}
+
+
+@contextmanager
+def stopping_on_signals(stop: Callable[[str], None]) -> Iterator[None]:
+    """A signal asks for a stop between two steps. A second Ctrl-C is the usual KeyboardInterrupt."""
+
+    def on_signal(number: int, frame: object) -> None:
+        stop(REASONS[signal.Signals(number)])
+        if number == signal.SIGINT:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    wanted = list(REASONS) if threading.current_thread() is threading.main_thread() else []
+    if wanted and signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # As under nohup.
+        wanted.remove(signal.SIGHUP)
+    previous = {number: signal.signal(number, on_signal) for number in wanted}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+@contextmanager
+def short_pauses() -> Iterator[None]:
+    """Keeps the collector and the other threads from making the agent late.
+
+    A full collection of all that has been imported takes tens of milliseconds, and by default a thread may
+    keep the interpreter for five.
+    """
+    interval = sys.getswitchinterval()
+    gc.freeze()
+    sys.setswitchinterval(20e-6)
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(interval)
+        gc.unfreeze()

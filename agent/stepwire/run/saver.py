@@ -1,0 +1,139 @@
+"""Writes a run's files on a thread, so that a slow or full disk never holds up control."""
+
+import logging
+import tempfile
+import time
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from stepwire import checkpoint as checkpoints
+from stepwire.checkpoint import Checkpoint
+from stepwire.errors import CheckpointError
+from stepwire.run.config import Plan
+from stepwire.run.errors import FolderError
+from stepwire.run.folder import Row, RunFolder, step_of
+from stepwire_protocol.errors import UsageError
+
+log = logging.getLogger("stepwire")
+
+RETRY_SECONDS = 5.0
+FLUSH_SECONDS = 2.0
+
+
+class Saver:
+    def __init__(self, folder: RunFolder, plan: Plan) -> None:
+        self.folder = folder
+        self.failure: str | None = None
+        self.saved_step: int | None = None
+        self.saved_at = self._began = self._tried_at = self._flushed_at = time.monotonic()
+        self.rows: deque[Row] = deque()
+        self.best: deque[Checkpoint] = deque(maxlen=1)
+        """The best checkpoint, until it has been written."""
+        self._plan = plan
+        self._tensorboard = _open_tensorboard(folder.path / "tensorboard") if plan.tensorboard else None
+        self._thread = ThreadPoolExecutor(1, "stepwire-saver")
+        self._job: Future[str | None] | None = None
+
+    @property
+    def _busy(self) -> bool:
+        return self._job is not None and not self._job.done()
+
+    def is_due(self, now: float) -> bool:
+        """A young run is saved more often, so that it never has more than a third of its life at stake."""
+        interval = RETRY_SECONDS if self.failure else max(1.0, (self._tried_at - self._began) / 2)
+        return now - self._tried_at >= min(interval, self._plan.checkpoint_every) and not self._busy
+
+    def flush_if_due(self, now: float) -> None:
+        waiting = self.rows or self.best
+        if waiting and now - self._flushed_at >= FLUSH_SECONDS and not self.failure and not self._busy:
+            self.save(None)
+
+    def save(self, checkpoint: Checkpoint | None) -> Future[str | None]:
+        """Writes the checkpoint and all that is waiting. The future holds what went wrong, or None."""
+        self._flushed_at = time.monotonic()
+        if checkpoint:
+            self._tried_at = self._flushed_at
+        self._job = self._thread.submit(self._write, checkpoint, self._flushed_at)
+        return self._job
+
+    def save_last(self, checkpoint: Checkpoint) -> None:
+        if not (failure := self.save(checkpoint).result()):
+            return
+        if self.saved_step == step_of(checkpoint):
+            raise CheckpointError(f"{failure} The last checkpoint itself was written.")
+        kept = "no checkpoint" if self.saved_step is None else f"its checkpoint of step {self.saved_step:,}"
+        try:
+            rescued = Path(
+                tempfile.mkdtemp(prefix="stepwire-rescued-"), f"{step_of(checkpoint):010d}.safetensors"
+            )
+            checkpoints.write(checkpoint, rescued)
+            remedy = f"Free some space, and move {rescued} into {self.folder.checkpoints} to lose nothing."
+        except (OSError, CheckpointError):
+            remedy = "Free some space, and resume from there."
+        raise CheckpointError(f"{failure} The run has {kept}. {remedy}")
+
+    def close(self) -> None:
+        self._thread.shutdown()
+        if self._tensorboard:
+            self._tensorboard.close()
+
+    def _write(self, checkpoint: Checkpoint | None, taken_at: float) -> str | None:
+        try:
+            # Rows first: a resumed run can drop rows that are ahead of its checkpoint, but not invent any.
+            self._write_rows()
+            if checkpoint:
+                self.folder.save(checkpoint, self._plan.keep)
+                self.saved_step, self.saved_at = step_of(checkpoint), taken_at
+            self._write_best()
+        except (CheckpointError, FolderError) as error:
+            if not self.failure:
+                log.warning("%s The run goes on, and will try again.", error)
+            self.failure = str(error)
+        else:
+            if self.failure:
+                log.warning("Checkpoints are being written again.")
+            self.failure = None
+        return self.failure
+
+    def _write_rows(self) -> None:
+        rows = self.rows.copy()
+        self.folder.write_metrics(rows)
+        for row in rows:
+            self.rows.popleft()
+            if self._tensorboard:
+                self._write_scalars(self._tensorboard, row)
+
+    def _write_scalars(self, writer: Any, row: Row) -> None:
+        try:
+            for name, value in row.items():
+                if value is not None and name != "steps":
+                    writer.add_scalar(name, value, row["steps"])
+            if not self.rows:
+                writer.flush()
+        except OSError as error:
+            self._tensorboard = None
+            log.warning("The TensorBoard log ends here: %s. metrics.csv goes on.", error.strerror)
+
+    def _write_best(self) -> None:
+        if self.best:
+            best = self.best.pop()
+            try:
+                checkpoints.write(best, self.folder.best_path)
+            except CheckpointError:
+                if not self.best:
+                    self.best.append(best)
+                raise
+
+
+def tensorboard_writer() -> Any:
+    try:
+        from tensorboard.summary import Writer
+    except ImportError:
+        raise UsageError("--tensorboard needs an extra: pip install 'stepwire[tensorboard]'") from None
+    return Writer
+
+
+def _open_tensorboard(path: Path) -> Any:
+    return tensorboard_writer()(str(path))

@@ -1,0 +1,283 @@
+"""A run from its start to its end: the loop, with evaluation, saving and control between its steps."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any, TypedDict
+
+from stepwire import checkpoint as checkpoints
+from stepwire.agent import Agent
+from stepwire.checkpoint import Checkpoint
+from stepwire.errors import CheckpointError
+from stepwire.live.control_socket import ControlSocket
+from stepwire.run import replay
+from stepwire.run.commands import obey
+from stepwire.run.config import Plan
+from stepwire.run.errors import Diverged
+from stepwire.run.evaluation import Evaluator
+from stepwire.run.folder import Row, RunFolder, step_of
+from stepwire.run.loop import SLICE, Loop
+from stepwire.run.metrics import Metrics
+from stepwire.run.process import short_pauses, stopping_on_signals
+from stepwire.run.saver import Saver
+from stepwire.run.seat import Env
+from stepwire.run.status import status_of
+from stepwire_protocol.errors import StepwireError
+
+log = logging.getLogger("stepwire")
+
+STATUS_SECONDS = 0.25
+REAL_TIME_SLICE = 50e-6
+# An evaluation outranks training returns, and those outrank the reward of an episode that has not ended.
+BY_REWARD, BY_RETURN, BY_EVALUATION = range(3)
+
+
+class Result(TypedDict):
+    steps: int
+    episodes: int
+    train_seconds: float
+    eval_return: float | None
+    solved: bool
+    stop_reason: str | None
+    restarts: int
+    faults: int
+    run: str | None
+
+
+class Session:
+    def __init__(
+        self,
+        agent: Agent,
+        envs: Sequence[Env],
+        plan: Plan,
+        seed: int,
+        folder: RunFolder | None = None,
+        eval_env: Env | None = None,
+    ) -> None:
+        self.agent, self.plan = agent, plan
+        self.loop = Loop(envs, agent, seed)
+        self.loop.step_limit = plan.steps or math.inf
+        self.loop.episode_limit = plan.episodes or math.inf
+        self.metrics = Metrics(self.loop, agent)
+        self.saver = Saver(folder, plan) if folder else None
+        self.evaluator = Evaluator(agent, eval_env, plan, seed) if eval_env else None
+        self.run_path: Path | None = folder.path if folder else None
+        self.stop_reason: str | None = None
+        self.eval_return: float | None = None
+        self.on_row: Callable[[Row], object] | None = None
+        """Stops the run by returning True."""
+        self.on_status: Callable[[dict[str, Any]], None] | None = None
+        self.when_over: list[Callable[[], None]] = []
+
+        self._evaluated_step = 0
+        self._best = (BY_REWARD, -math.inf)
+        self._control: ControlSocket | None = None
+        self._resumed = False
+        self._next_status = self._next_command = 0.0
+        if folder:
+            replay.keep_trail(self.loop)
+
+    @property
+    def solved(self) -> bool:
+        return (
+            self.plan.stop_at is not None
+            and self.eval_return is not None
+            and self.eval_return >= self.plan.stop_at
+        )
+
+    def stop(self, reason: str) -> None:
+        self.stop_reason = self.stop_reason or reason
+
+    def resume(self, checkpoint: Checkpoint) -> None:
+        """Takes up the run from the checkpoint that the agent came from."""
+        assert self.saver
+        try:
+            replay.restore_counts(self.loop, checkpoint)
+            if evaluation := checkpoint.header["evaluation"]:
+                self._evaluated_step, self.eval_return = int(evaluation[0]), float(evaluation[1])
+            with suppress(CheckpointError):
+                rank, score = checkpoints.read(self.saver.folder.best_path).header["score"]
+                self._best = (int(rank), float(score))
+            replay.restore_episode(self.loop, self.agent, checkpoint)
+        except (LookupError, TypeError, ValueError) as error:
+            raise CheckpointError(
+                f"The checkpoint does not hold a run that can be resumed ({error!r})."
+            ) from None
+        self.saver.folder.rewind(step_of(checkpoint))
+        self.saver.saved_step = step_of(checkpoint)
+        self.metrics = Metrics(self.loop, self.agent)
+        self._resumed = True
+
+    def run(self) -> Result:
+        """Whatever ends the run, it is saved, unless it has diverged or Ctrl-C is pressed twice."""
+        with ExitStack() as stack:
+            stack.enter_context(stopping_on_signals(self.stop))
+            self._listen(stack)
+            stack.callback(lambda: [call() for call in self.when_over])
+            if self.saver:
+                stack.callback(self.saver.close)
+            if self.loop.real_time:
+                stack.enter_context(short_pauses())
+            stack.callback(setattr, self.agent, "real_time", False)
+            self.agent.real_time = self.loop.real_time
+            try:
+                self._begin()
+                while not self.stop_reason:
+                    self._advance()
+                    self._tend()
+            except Diverged:
+                raise
+            except Exception as error:
+                self.stop_reason = "faults" if isinstance(error, StepwireError) else "error"
+                self.on_row = None
+                self._finish()
+                raise
+            self._finish()
+        return self.result()
+
+    def _listen(self, stack: ExitStack) -> None:
+        if self.run_path:
+            try:
+                self._control = ControlSocket(self.run_path, "train" if self.saver else "deploy")
+                stack.callback(self._control.close)
+            except OSError as error:
+                log.warning("`stepwire control` cannot reach this run: %s.", error)
+
+    def _begin(self) -> None:
+        if not self._resumed:
+            # An agent that is trained a second time must not meet the same episodes again.
+            self.loop.totals.resets = self.agent.episodes if self.agent.learning else 0
+            self.loop.renew()
+            if self.saver:
+                self.saver.save(self.snapshot()).result()
+        if self.solved:
+            self.stop("solved")
+        else:
+            self.loop.start()
+
+    def _advance(self) -> None:
+        """Goes on for a slice of time. In real time, an evaluation takes turns with control."""
+        loop, evaluator = self.loop, self.evaluator
+        evaluating = evaluator is not None and evaluator.snapshot is not None
+        due = evaluator.next_after(self._evaluated_step) if evaluator and not evaluating else math.inf
+        if not evaluating or loop.real_time:
+            self._step(min(due, self.metrics.next_step), 0.0 if evaluating else SLICE)
+        steps = loop.totals.steps
+        if evaluator and evaluating:
+            self._evaluate(evaluator)
+        elif evaluator and (steps >= due or (loop.finished and steps > self._evaluated_step)):
+            evaluator.begin(self.snapshot())
+            return
+        elif loop.finished:
+            self.stop("steps" if steps >= loop.step_limit else "episodes")
+        if steps >= self.metrics.next_step and (not evaluating or loop.real_time):
+            self._write_row(None)
+
+    def _step(self, until: float, seconds: float) -> None:
+        began = time.perf_counter()
+        try:
+            self.loop.run(until, seconds)
+        except OSError as error:
+            if not (self.loop.recorder and self.saver):
+                raise
+            self.loop.recorder = None
+            log.warning("The record of steps ends here: %s. The run goes on.", error.strerror)
+        finally:
+            self.loop.totals.seconds += time.perf_counter() - began
+
+    def _evaluate(self, evaluator: Evaluator) -> None:
+        snapshot = evaluator.snapshot
+        assert snapshot
+        mean = evaluator.play(REAL_TIME_SLICE if self.loop.real_time else SLICE)
+        if evaluator.snapshot is None:
+            self._evaluated_step = step_of(snapshot)
+        if mean is not None:
+            self.eval_return = mean
+            snapshot.header["evaluation"] = [self._evaluated_step, mean]
+            self._consider_best(snapshot, (BY_EVALUATION, mean))
+            if self.solved:
+                self.stop("solved")
+            self._write_row(mean)
+
+    def _write_row(self, eval_return: float | None) -> None:
+        row = self.metrics.row(eval_return)
+        if self.saver:
+            self.saver.rows.append(row)
+        self._check_health()
+        if self.on_row and self.on_row(row) is True:
+            self.stop("callback")
+
+    def _tend(self) -> None:
+        now = time.monotonic()
+        if self._control and now >= self._next_command:
+            self._next_command = now + SLICE / 2
+            if asked := self._control.receive():
+                obey(self, *asked)
+        if self.saver and self.saver.is_due(now):
+            self.saver.save(self._judged_snapshot())
+        elif self.saver:
+            self.saver.flush_if_due(now)
+        if now >= self._next_status:
+            self._next_status = now + STATUS_SECONDS
+            self.metrics.measure_speed()
+            if self.on_status:
+                self.on_status(status_of(self))
+
+    def _finish(self) -> None:
+        if self.loop.totals.steps > self.metrics.last_step:
+            self._write_row(None)
+        if self.saver:
+            self.saver.save_last(self._judged_snapshot())
+
+    def _check_health(self) -> None:
+        if not (self.agent.learning and self.agent.diverged()):
+            return
+        self.stop_reason = "diverged"
+        kept = ""
+        if self.saver:
+            self.saver.save(None).result()
+            step = self.saver.saved_step or 0
+            kept = f" They were not saved: {self.run_path} keeps its checkpoint of step {step:,}."
+        raise Diverged(
+            f"The values diverged by step {self.loop.totals.steps:,}.{kept} Lower the learning rate."
+        )
+
+    def snapshot(self) -> Checkpoint:
+        self._check_health()
+        checkpoint = self.agent.snapshot()
+        checkpoint.header["step"] = self.loop.totals.steps
+        checkpoint.header["evaluation"] = (
+            None if self.eval_return is None else [self._evaluated_step, self.eval_return]
+        )
+        replay.store(self.loop, self.agent, checkpoint)
+        return checkpoint
+
+    def _judged_snapshot(self) -> Checkpoint:
+        checkpoint = self.snapshot()
+        if (recent := self.metrics.recent_return) is not None:
+            self._consider_best(checkpoint, (BY_RETURN, recent))
+        elif (recent := self.metrics.recent_reward) is not None:
+            self._consider_best(checkpoint, (BY_REWARD, recent))
+        return checkpoint
+
+    def _consider_best(self, checkpoint: Checkpoint, score: tuple[int, float]) -> None:
+        if self.saver and score >= self._best:
+            self._best = score
+            self.saver.best.append(Checkpoint({**checkpoint.header, "score": score}, checkpoint.arrays))
+
+    def result(self) -> Result:
+        totals = self.loop.totals
+        return {
+            "steps": totals.steps,
+            "episodes": totals.episodes,
+            "train_seconds": totals.seconds,
+            "eval_return": self.eval_return,
+            "solved": self.solved,
+            "stop_reason": self.stop_reason,
+            "restarts": totals.restarts,
+            "faults": totals.faults,
+            "run": str(self.run_path) if self.run_path else None,
+        }
