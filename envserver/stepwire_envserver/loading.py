@@ -44,6 +44,13 @@ def is_stock(spec: str) -> bool:
     return spec in TASKS or _is_registered(spec)
 
 
+def load_grid(spec: str) -> Grid | None:
+    """The grid world that ENV names, if it names one. No user's code is run to find out."""
+    drawn = spec.lower().endswith(".txt") and not spec.startswith("exec:")
+    env = make_env(spec, {}) if drawn or spec in TASKS else None
+    return env if isinstance(env, Grid) else None
+
+
 def load_object(spec: str) -> Any:
     """The object that `path/file.py:Name` or `module:Name` names. This runs the file or module."""
     source, _, name = spec.rpartition(":")

@@ -1,0 +1,5 @@
+"""FMI co-simulation units as environments, through FMPy and a TOML description."""
+
+from stepwire_envserver.fmu.env import FmuEnv
+
+__all__ = ["FmuEnv"]
