@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from stepwire_protocol import codec, fields
 from stepwire_protocol.errors import ProtocolError
 from stepwire_protocol.info import pruned
+from stepwire_protocol.lane import Lane
 from stepwire_protocol.limits import MAX_CLIENT_LENGTH, MAX_SEQ
 from stepwire_protocol.messages import OPERATIONS, Hello, Message, error_reply
 
@@ -120,8 +121,8 @@ class Desk:
         return Request(op, seed=seed, options=options or None)
 
     def _repeat(self, seq: int, route: Route) -> None:
-        # A lane's stored reply may point into its memory, which means nothing on another route.
-        if seq < self._seq or type(route) is not type(self._route):
+        # A lane loses nothing, and a reply that was sent over it may point into memory that has changed.
+        if seq < self._seq or isinstance(route, Lane) or isinstance(self._route, Lane):
             raise Refusal("stale", f"seq {seq} is not above the last one, {self._seq}")
         self._route = route
         if self._reply is not None:  # Otherwise the first copy awaits its tick, and is answered then.

@@ -87,7 +87,7 @@ class Server:
         while True:
             if link.stirred and (request := self._read_link()):
                 return request
-            for descriptor, _ in self.waiter.wait(0 if link.stirred else timeout):
+            for descriptor in self.waiter.wait(0 if link.stirred else timeout):
                 if descriptor in self._lanes:
                     request = request or self._read_lane(descriptor)
                 elif descriptor == link.descriptor:
@@ -168,11 +168,11 @@ class Server:
 
     def _read_lane(self, descriptor: int) -> Request | None:
         route = self._lanes[descriptor]
-        if frame := route.receive():
+        if (frame := route.receive()) is not None:
             return self._desk.admit(frame, route)
-        del self._lanes[descriptor]
-        route.close()
-        self.waiter.watch([*self._link.descriptors, *self._lanes])
+        if route.ended:
+            self._lanes.pop(descriptor).close()
+            self.waiter.watch(self._link.descriptors, self._lanes.values())
         return None
 
     def _join_lane(self, name: Any) -> bool:
@@ -181,7 +181,7 @@ class Server:
         route = join(name) if isinstance(name, str) and len(self._lanes) < MAX_LANES else None
         if route:
             self._lanes[route.descriptor] = route
-            self.waiter.watch([*self._link.descriptors, *self._lanes])
+            self.waiter.watch(self._link.descriptors, self._lanes.values())
         return route is not None
 
     def _read_news(self) -> None:

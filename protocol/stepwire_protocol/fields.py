@@ -78,7 +78,7 @@ def array(raw: Any, name: str, dtype: np.dtype[Any], shape: tuple[int, ...] | No
         found = np.array([] if raw is None else raw)
     except (ValueError, TypeError, RuntimeError):
         found = np.array(None)
-    if found.dtype.kind not in "biuf" or (raw is None and shape is not None and math.prod(shape)):
+    if found.dtype.kind not in "biuf" or (raw is None and shape is not None and 0 not in shape):
         raise misfit(name, "an array of numbers", raw)
     if shape is not None and found.shape != shape:
         if found.ndim > 1 or found.size != math.prod(shape):

@@ -1,5 +1,7 @@
-"""The local lane: a Unix socket for small messages, and shared memory for large arrays. See SPEC.md."""
+"""The local lane: messages in shared memory, with a Unix socket to wake a sleeper and to show a death."""
 
+import contextlib
+import ctypes
 import mmap
 import os
 import re
@@ -7,6 +9,7 @@ import secrets
 import socket
 import struct
 import sys
+import sysconfig
 import weakref
 from typing import Any
 
@@ -20,101 +23,132 @@ from stepwire_protocol.limits import MAX_BYTES
 from stepwire_protocol.messages import Message
 
 AVAILABLE = sys.platform == "linux"
-PACKET_BYTES = 16384
+# The memory holds five areas of MAX_BYTES, and then a mailbox for each end.
 AGENT_AREA, COPIED_AREA, LENT_AREAS = 0, 1, (2, 3, 4)
-CHOICE = 5 * MAX_BYTES  # Where the agent names the area that the server writes to next.
-BIN, WHOLE = 1, 2
-SPAN = struct.Struct("<QQ")
-WHOLE_PREFIX = bytes([0xD8, WHOLE])  # msgpack's fixext 16.
-NO_SIGNAL = int(socket.MSG_NOSIGNAL)
+AGENT_BOX, SERVER_BOX, SIZE = (5 * MAX_BYTES + offset for offset in (0, 128, 256))
+FULL, NOTE, ASLEEP = 0, 32, 64  # Offsets in a mailbox. The first two share a cache line.
+SPAN = struct.Struct("<QQ")  # Start and length, of an array.
+LETTER = struct.Struct("<QQB")  # Start and length of a message, and the area for its reply.
+ARRAY_EXTENSION = 1
+
+# Semaphores order the two processes' reads and writes, and need no system call while nobody waits on them.
+_libc = ctypes.PyDLL(None)
+_post, _try_wait = _libc.sem_post, _libc.sem_trywait
 
 
 class Lane:
-    """One end. The socket orders the two processes' use of the memory, so that needs no lock."""
+    """One end. Each mailbox holds one message, so the two ends must take turns."""
 
     def __init__(self, name: str, connection: socket.socket, memory_file: int, for_agent: bool) -> None:
         connection.setblocking(False)
         self.name = name
         self.descriptor = connection.fileno()
-        self.closed = False
+        self.ended = False
         self._connection = connection
-        self._memory = mmap.mmap(memory_file, CHOICE + 1)
+        self._memory = mmap.mmap(memory_file, SIZE)
         self._for_agent = for_agent
+        self._mail = False
+        self._area = AGENT_AREA if for_agent else COPIED_AREA
         self._used = 0
         self._loans: dict[int, list[weakref.ref[Array]]] = {}
         self._pack = messages.packer(self._place_array)
+        inbox, outbox = (AGENT_BOX, SERVER_BOX) if for_agent else (SERVER_BOX, AGENT_BOX)
+        self._note_in, self._note_out = inbox + NOTE, outbox + NOTE
+        semaphores = [
+            ctypes.byref(ctypes.c_char.from_buffer(self._memory, box + offset))
+            for box in (inbox, outbox)
+            for offset in (FULL, ASLEEP)
+        ]
+        self._full, self._asleep, self._peer_full, self._peer_asleep = semaphores
+        for semaphore in [] if for_agent else semaphores:
+            _libc.sem_init(semaphore, 1, 0)
 
     def pack(self, message: Message) -> bytes:
+        """Large arrays go straight into the memory, and the frame points to them."""
         self._used = 0
         frame = self._pack(message)
-        return frame if len(frame) <= PACKET_BYTES else WHOLE_PREFIX + self._place(frame)
+        if self._used + len(frame) > MAX_BYTES:
+            raise messages.too_large(self._used + len(frame))
+        return frame
 
     def send(self, frame: bytes) -> None:
-        """A peer that is gone shows in `receive`."""
-        if self._loans:
-            self._memory[CHOICE] = self._free_area()
-        try:
-            self._connection.send(frame, NO_SIGNAL)
-        except OSError:
-            return
+        """Send what was last packed. A peer that is gone shows in `receive`."""
+        start, length = self._area * MAX_BYTES + self._used, len(frame)
+        self._memory[start : start + length] = frame
+        reply_area = self._free_area() if self._loans else LENT_AREAS[0]
+        LETTER.pack_into(self._memory, self._note_out, start, length, reply_area)
+        _post(self._peer_full)
+        if _try_wait(self._peer_asleep) == 0:
+            with contextlib.suppress(OSError):
+                self._connection.send(b"!", socket.MSG_NOSIGNAL)
 
-    def receive(self) -> bytes:
-        """The packet that is waiting, or no bytes if the peer is gone."""
-        try:
-            return self._connection.recv(PACKET_BYTES)
-        except OSError:
-            return b""
+    def has_mail(self) -> bool:
+        self._mail = mail = self._mail or _try_wait(self._full) == 0
+        return mail
+
+    def receive(self) -> bytes | None:
+        """The message that is waiting. If there is none, `ended` tells whether the peer is gone."""
+        if not (self._mail or self.has_mail()):
+            self._read_bell()
+            return None
+        self._mail = False
+        start, length, reply_area = LETTER.unpack_from(self._memory, self._note_in)
+        if not self._for_agent:
+            self._area = reply_area if reply_area in LENT_AREAS else COPIED_AREA
+        return self._memory[start : start + length]
 
     def unpack(self, frame: bytes) -> Message:
-        if frame[:2] == WHOLE_PREFIX:
-            start, length = self._span(frame[2:])
-            frame = self._memory[start : start + length]
         return messages.unpack(frame, self._take_array)
 
+    def doze(self) -> None:
+        """Ask to be woken through `descriptor`. Look for mail once more after this, and only then block."""
+        _post(self._asleep)
+
+    def wake(self) -> None:
+        if _try_wait(self._asleep) != 0:
+            self._read_bell()
+
     def alive(self) -> bool:
-        return not self.closed
+        return not self.ended
 
     def close(self) -> None:
         """The memory is not unmapped here: it goes with the last array that was lent from it."""
-        self.closed = True
+        self.ended = True
         self._connection.close()
         self._pack = messages.pack  # Drops the cycle through the packer, which would keep the memory.
 
+    def _read_bell(self) -> None:
+        try:
+            self.ended = not self._connection.recv(16)
+        except OSError as error:
+            self.ended = not isinstance(error, BlockingIOError)
+
     def _place_array(self, array: Array) -> Any:
-        return msgpack.ExtType(BIN, self._place(array))
-
-    def _place(self, data: Any) -> bytes:
-        length = len(data)
+        start, length = self._area * MAX_BYTES + self._used, len(array)
         if self._used + length > MAX_BYTES:
-            raise ProtocolError(f"the message is above the limit of {MAX_BYTES:,} bytes")
-        chosen = self._memory[CHOICE]
-        area = AGENT_AREA if self._for_agent else chosen if chosen in LENT_AREAS else COPIED_AREA
-        start = area * MAX_BYTES + self._used
-        self._memory[start : start + length] = data
+            raise messages.too_large(self._used + length)
+        self._memory[start : start + length] = array.data
         self._used += length + -length % 64
-        return SPAN.pack(start, length)
-
-    def _span(self, data: bytes) -> tuple[int, int]:
-        start, length = SPAN.unpack(data) if len(data) == SPAN.size else (CHOICE, 1)
-        if start + length > CHOICE or length > MAX_BYTES:
-            raise ProtocolError("the message points outside the lane's memory")
-        return start, length
+        return msgpack.ExtType(ARRAY_EXTENSION, SPAN.pack(start, length))
 
     def _take_array(self, code: int, data: bytes) -> Array:
         """The agent uses an array in place, and keeps its area from the server until it is dropped."""
-        start, length = self._span(data)
+        if code != ARRAY_EXTENSION or len(data) != SPAN.size:
+            raise ProtocolError("it has an unknown extension type")
+        start, length = SPAN.unpack(data)
         array = np.frombuffer(self._memory, np.uint8, length, start)
-        loans = self._loans.setdefault(start // MAX_BYTES, []) if self._for_agent else None
-        if loans is None or start // MAX_BYTES not in LENT_AREAS:
+        if not self._for_agent or start // MAX_BYTES not in LENT_AREAS:
             return array.copy()
-        loans.append(weakref.ref(array))  # Every view of the array keeps it alive as its base.
+        # Every view of the array keeps it alive as its base.
+        self._loans.setdefault(start // MAX_BYTES, []).append(weakref.ref(array))
         return array
 
     def _free_area(self) -> int:
         for area in LENT_AREAS:
             loans = self._loans.get(area, [])
-            if all(loan() is None for loan in loans):
-                loans.clear()
+            while loans and loans[-1]() is None:
+                loans.pop()
+            if not loans:
                 return area
         return COPIED_AREA
 
@@ -124,7 +158,8 @@ def _socket() -> socket.socket:
 
 
 def _address(name: str) -> str:
-    return f"\0stepwire-lane-{name}"
+    """It names the platform, since another C library lays its semaphores out differently."""
+    return f"\0stepwire-lane-1-{sysconfig.get_config_var('MULTIARCH')}-{name}"
 
 
 def _same_user(connection: socket.socket) -> bool:
@@ -173,9 +208,10 @@ def join(name: str) -> Lane | None:
         if not _same_user(connection):
             raise PermissionError
         with os.fdopen(os.memfd_create("stepwire-lane"), "r+b") as memory:
-            memory.truncate(CHOICE + 1)
+            memory.truncate(SIZE)
+            lane = Lane(name, connection, memory.fileno(), for_agent=False)
             socket.send_fds(connection, [b"\0"], [memory.fileno()])
-            return Lane(name, connection, memory.fileno(), for_agent=False)
+            return lane
     except OSError:
         connection.close()
         return None

@@ -3,6 +3,7 @@
 import contextlib
 import struct
 from pathlib import Path
+from typing import Any
 
 import zmq
 
@@ -14,7 +15,8 @@ from stepwire_protocol.limits import MAX_BYTES, MAX_ENVELOPE
 # Plain integers and the backend's own methods: pyzmq's enums and wrappers cost more than the calls do.
 NOW, MORE_NOW = int(zmq.DONTWAIT), int(zmq.DONTWAIT | zmq.SNDMORE)
 EVENTS, RCVMORE, POLLIN, POLLOUT = int(zmq.EVENTS), int(zmq.RCVMORE), int(zmq.POLLIN), int(zmq.POLLOUT)
-_send, _recv, _get = zmq.backend.Socket.send, zmq.backend.Socket.recv, zmq.backend.Socket.get
+_backend: Any = zmq.backend.Socket
+_send, _recv, _get = _backend.send, _backend.recv, _backend.get
 COPIED_UP_TO = 65536
 
 OPTIONS = {
@@ -90,7 +92,9 @@ class Link:
             in_use = error.errno == zmq.EADDRINUSE
             remedy = "Stop the process that has it, or choose another." if in_use else "Check the address."
             verb = "bind" if self.bound else "dial"
-            raise LinkError(f"Cannot {verb} {self.endpoint}: {zmq.strerror(error.errno)}. {remedy}") from None
+            raise LinkError(
+                f"Cannot {verb} {self.endpoint}: {zmq.strerror(error.errno or 0)}. {remedy}"
+            ) from None
         self.endpoint = self._socket.get_string(zmq.LAST_ENDPOINT)
         if path := endpoints.ipc_path(self.endpoint):
             path.chmod(0o600)

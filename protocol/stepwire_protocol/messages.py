@@ -72,8 +72,12 @@ def _unpack_counting(frame: bytes, for_extension: Callable[[int, bytes], Any] | 
 def require_size(frame: bytes, limit: int = MAX_BYTES) -> bytes:
     """ZeroMQ answers an oversized frame by dropping the connection, so none is ever sent."""
     if len(frame) > limit:
-        raise ProtocolError(f"the message has {len(frame):,} bytes, above the limit of {limit:,}")
+        raise too_large(len(frame), limit)
     return frame
+
+
+def too_large(size: int, limit: int = MAX_BYTES) -> ProtocolError:
+    return ProtocolError(f"the message has {size:,} bytes, above the limit of {limit:,}")
 
 
 def error_reply(client: str | None, seq: int | None, code: str, text: str) -> Message:

@@ -6,56 +6,73 @@ import select
 import time
 from collections.abc import Iterable
 
+from stepwire_protocol.lane import Lane
+
 SPIN_SECONDS = 400e-6
 # A yield this long means that a busy process took the core for its whole time slice.
 CROWDED_SECONDS = 1e-3
 LONGEST_REST = 1.0
 NAP_SECONDS = 100e-6
 SPUN_PERIOD = 2e-3
+LOOK_SECONDS = (
+    200e-6  # While lanes are busy, descriptors are polled only this often: a poll is a system call.
+)
 
-Events = list[tuple[int, int]]
+clock = time.perf_counter
 
 
 class Waiter:
-    """Waits for file descriptors: spins, yielding, while that has been paying off, and otherwise blocks."""
+    """Waits for descriptors and lanes: spins, yielding, while that has been paying off, and else blocks."""
 
     def __init__(self, descriptors: Iterable[int] = ()) -> None:
         self.spin_seconds = SPIN_SECONDS
         self._slow_waits = 0
-        self._rest_until = 0.0
-        self._rest = 0.0
+        self._rest_until = self._rest = self._next_look = 0.0
         self.watch(descriptors)
 
-    def watch(self, descriptors: Iterable[int]) -> None:
-        poller = select.poll()
-        for descriptor in descriptors:
-            poller.register(descriptor, select.POLLIN)
-        self._poll = poller.poll
+    def watch(self, descriptors: Iterable[int], lanes: Iterable[Lane] = ()) -> None:
+        self._lanes = list(lanes)
+        self._poller = select.poll()
+        for descriptor in (*descriptors, *(lane.descriptor for lane in self._lanes)):
+            self._poller.register(descriptor, select.POLLIN)
 
-    def wait(self, timeout: float) -> Events:
-        """The descriptors that are readable; none if the time is up."""
-        poll, clock = self._poll, time.perf_counter
-        events = poll(0)
-        if events or timeout <= 0:
-            return events
+    def wait(self, timeout: float) -> list[int]:
+        """The descriptors that need attention, a lane's among them if it has mail; none if the time is up."""
         now = began = clock()
+        ready = self._look(now)
+        if ready or timeout <= 0:
+            return ready
         if self._slow_waits < 2 and now > self._rest_until:
-            spin_until = began + min(timeout, self.spin_seconds)
-            while not events and now < spin_until:
+            spin_until = began + (timeout if timeout < self.spin_seconds else self.spin_seconds)
+            while not ready and now < spin_until:
                 os.sched_yield()  # Without this, the spin starves ZeroMQ's I/O thread, or the peer.
-                events = poll(0)
                 before, now = now, clock()
+                ready = self._look(now)
             if now - before > CROWDED_SECONDS:
                 self._note_crowding(now, now - before)
-            if events:
+            if ready:
                 self._slow_waits = 0
-                return events
-        events = self._block(began + timeout)
+                return ready
+        ready = self._block(began + timeout)
         if clock() - began > self.spin_seconds:
             self._slow_waits += 1
-        elif events:
+        elif ready:
             self._slow_waits = 0
-        return events
+        return ready
+
+    def _look(self, now: float) -> list[int]:
+        ready = []
+        if now > self._next_look or not self._lanes:
+            self._next_look = now + LOOK_SECONDS
+            ready = self._poll(0)
+        for lane in self._lanes:
+            if lane.has_mail() and lane.descriptor not in ready:
+                ready.append(lane.descriptor)
+        return ready
+
+    def _poll(self, milliseconds: int) -> list[int]:
+        events = self._poller.poll(milliseconds)
+        return [descriptor for descriptor, _ in events] if events else []
 
     def _note_crowding(self, now: float, lost: float) -> None:
         """A sleeper is woken ahead of a busy process, but one that yields waits its turn. So stop spinning,
@@ -64,13 +81,19 @@ class Waiter:
         self._rest = min(4 * self._rest, LONGEST_REST) if again else lost / 4
         self._rest_until = now + self._rest
 
-    def _block(self, until: float) -> Events:
-        while (left := until - time.perf_counter()) > 0:
-            if left < 1e-3:  # poll counts in milliseconds, which is too coarse for a real-time tick.
-                time.sleep(min(left, NAP_SECONDS))
-            if events := self._poll(math.floor(min(left, 3600) * 1e3)):
-                return events
-        return []
+    def _block(self, until: float) -> list[int]:
+        for lane in self._lanes:
+            lane.doze()
+        try:
+            ready = [lane.descriptor for lane in self._lanes if lane.has_mail()]
+            while not ready and (left := until - clock()) > 0:
+                if left < 1e-3:  # poll counts in milliseconds, which is too coarse for a real-time tick.
+                    time.sleep(min(left, NAP_SECONDS))
+                ready = self._poll(math.floor(min(left, 3600) * 1e3))
+            return ready
+        finally:
+            for lane in self._lanes:
+                lane.wake()
 
 
 def spin_for_period(period: float | None) -> float:

@@ -76,8 +76,8 @@ class Channel:
         self.pack = lane.pack if lane else messages.packer()
         self.unpack = lane.unpack if lane else messages.unpack
         # A lane ends when its simulator does, so it is all that needs watching.
-        self.descriptors = [lane.descriptor] if lane else self.link.descriptors
-        self.waiter.watch(self.descriptors)
+        self.descriptors = [] if lane else self.link.descriptors
+        self.waiter.watch(self.descriptors, [lane] if lane else [])
         if lane:
             self._cleanup.callback(lane.close)
 
@@ -96,9 +96,10 @@ class Channel:
         if not self.waiter.wait(timeout):
             self._look_at_child()
             return None
-        if frame := self.lane.receive():
-            return frame
-        raise self.loss()
+        frame = self.lane.receive()
+        if frame is None and self.lane.ended:
+            raise self.loss()
+        return frame
 
     def receive(self, timeout: float) -> bytes | None:
         """The next frame, or None if the time is up."""
@@ -172,7 +173,7 @@ class Channel:
         frames = link.receive() if link.stirred else None
         if frames is None:
             events = self.waiter.wait(0 if link.departures else timeout)
-            if any(descriptor == link.news_descriptor for descriptor, _ in events):
+            if link.news_descriptor in events:
                 link.read_news()
             frames = link.receive() if events else None
         if link.peers > 1:  # A DEALER would share the requests out between them.

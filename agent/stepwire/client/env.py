@@ -235,6 +235,8 @@ def wait_any(envs: Sequence[RemoteEnv], timeout: float | None = None) -> list[Re
         if left <= 0 or (not asked and left == math.inf):
             break
         waiter = _waiters.waiter
-        waiter.watch(descriptor for env in asked for descriptor in env._channel.descriptors)
+        channels = [env._channel for env in asked]
+        descriptors = [descriptor for channel in channels for descriptor in channel.descriptors]
+        waiter.watch(descriptors, [channel.lane for channel in channels if channel.lane])
         waiter.wait(min(left, SLICE_SECONDS, *(env._session.next_duty() for env in asked)))
     return ready

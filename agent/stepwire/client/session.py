@@ -19,7 +19,7 @@ from stepwire_protocol.errors import (
     UsageError,
     printable,
 )
-from stepwire_protocol.limits import MAX_SEQ
+from stepwire_protocol.limits import MAX_BYTES, MAX_SEQ
 from stepwire_protocol.messages import Hello, Message
 from stepwire_protocol.waiting import spin_for_period
 
@@ -51,7 +51,7 @@ class Session:
         self._timeout = self._sent_at = self._deadline = self._round_trip = 0.0
         self._resend_at = math.inf
         self._resends = False
-        self._max_bytes = messages.MAX_BYTES
+        self._max_bytes = MAX_BYTES
         self._offer: lane.Offer | None = None
         self._opened_at = clock()
         self._give_up_at = math.inf
@@ -132,7 +132,7 @@ class Session:
         if os.getpid() != self._process:  # A forked copy must not end its parent's simulator.
             return
         try:
-            if self.hello and not self.loss:
+            if self.hello and not self.loss and not (self.op and self.channel.lane):
                 self.send({"op": "close"}, CLOSE_SECONDS)
                 self.cancelled = False
                 self.ready(CLOSE_SECONDS)
@@ -199,7 +199,7 @@ class Session:
                 self._offer = lane.Offer()
             if self.op is None:
                 self._opened_at = clock()
-            self._resends, self._max_bytes = False, messages.MAX_BYTES
+            self._resends, self._max_bytes = False, MAX_BYTES
             offer = {"lane": self._offer.name} if self._offer else {}
             self.send({"op": "hello", "version": messages.VERSION, **offer}, math.inf)
         if self.op is None:

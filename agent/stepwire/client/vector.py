@@ -116,4 +116,5 @@ class RemoteVectorEnv(VectorEnv[Any, Any, Any]):
         space = self.single_observation_space
         if isinstance(space, spaces.Box):
             return np.array(self._observations)
-        return concatenate(space, self._observations, create_empty_array(space, self.num_envs))
+        batch: Any = create_empty_array(space, self.num_envs)
+        return concatenate(space, self._observations, batch)
