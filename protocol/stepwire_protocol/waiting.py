@@ -38,7 +38,7 @@ class Waiter:
 
     def wait(self, timeout: float) -> list[int]:
         """The descriptors that need attention, a lane's among them if it has mail; none if the time is up."""
-        now = began = clock()
+        now = began = before = clock()
         ready = self._look(now)
         if ready or timeout <= 0:
             return ready
