@@ -1,0 +1,129 @@
+"""What a column's text means: numbers, flags or times, as people and their spreadsheets write them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepwire.logs.table import Table
+from stepwire.logs.transitions import MAX_NUMBER
+
+Numbers = NDArray[np.float64]
+
+TRUE_WORDS = ("true", "t", "yes", "y", "on", "wahr", "vrai", "verdadero")
+FALSE_WORDS = ("false", "f", "no", "n", "off", "falsch", "faux", "falso")
+DATES = ("%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%d/%m/%y", "%m/%d/%y", "%d.%m.%y")
+CLOCKS = (" %H:%M:%S", " %H:%M:%S.%f", " %H:%M", " %I:%M:%S %p", " %I:%M %p", "")
+
+
+def _written_with(column: int, decimal: str) -> str:
+    """SQL for whether a cell is a number with this decimal mark, and perhaps the other between thousands."""
+    thousands = "," if decimal == "." else "."
+    whole = rf"(\d*|[1-9]\d{{0,2}}([{thousands}]\d{{3}})+)"
+    return rf"regexp_full_match(c{column}, '[-+−]?{whole}([{decimal}]\d*)?([eE][-+]?\d+)?')"
+
+
+class Cells:
+    def __init__(self, table: Table, numeric: Sequence[int], decimal: str | None) -> None:
+        """The decimal mark is one for all the `numeric` columns; by default they must show which."""
+        self._table = table
+        self._commas = table.first(" OR ".join(f"contains(c{column}, ',')" for column in numeric)) is not None
+        self._decimal = decimal or (self._decimal_mark(numeric) if self._commas else ".")
+
+    def _decimal_mark(self, columns: Sequence[int]) -> str:
+        table = self._table
+        proofs = {
+            mark: sorted(
+                (row, column)
+                for column in columns
+                if (
+                    row := table.first(
+                        f"{_written_with(column, mark)} AND NOT {_written_with(column, other)}"
+                    )
+                )
+                is not None
+            )
+            for mark, other in (".,", ",.")
+        }
+        if proofs["."] and proofs[","]:
+            row, column = max(proofs["."][0], proofs[","][0])
+            table.refuse(
+                row, column, "the log mixes decimal points and decimal commas. Write all numbers one way."
+            )
+        if proofs[","] or proofs["."]:
+            return "," if proofs[","] else "."
+        for column in columns:
+            if (
+                unclear := table.first(f"contains(c{column}, ',') AND {_written_with(column, ',')}")
+            ) is not None:
+                table.refuse(
+                    unclear,
+                    column,
+                    "the comma may mark decimals or thousands. Give --decimal comma or --decimal point.",
+                )
+        return "."
+
+    def _number(self, column: int) -> str:
+        text = f"replace(c{column}, '−', '-')"
+        if not self._commas and self._decimal == ".":
+            return f"try_cast({text} AS DOUBLE)"
+        plain = f"replace({text}, ',', '')" if self._decimal == "." else f"translate({text}, ',.', '.')"
+        return f"if({_written_with(column, self._decimal)}, try_cast({plain} AS DOUBLE), NULL)"
+
+    def parsed(self, column: int) -> Numbers:
+        """NaN where a cell is no number."""
+        return self._table.values(self._number(column))
+
+    def numbers(self, column: int, needed: NDArray[np.bool_] | bool = True) -> Numbers:
+        """A switch's TRUE and FALSE are 1 and 0. Rows that are not `needed` give 0 if they hold no number."""
+        values = self.parsed(column)
+        if np.isnan(values).all():
+            values = self._table.values(_flag(column))
+        good = np.abs(values) <= MAX_NUMBER
+        if (bad := ~good & needed).any():
+            self._table.refuse(
+                int(bad.argmax()),
+                column,
+                f"a number within ±{MAX_NUMBER:g} is needed. Correct it, or delete the row and name a --time "
+                "column, so that the episode is split there.",
+            )
+        return np.where(good, values, 0.0)
+
+    def flags(self, column: int) -> NDArray[np.bool_]:
+        """An empty cell is false."""
+        values = self._table.values(
+            f"if(c{column} IS NULL, 0, coalesce({self._number(column)}, {_flag(column)}))"
+        )
+        if (bad := ~np.isin(values, (0, 1))).any():
+            self._table.refuse(
+                int(bad.argmax()), column, "write a flag as 1 or 0, true or false, or yes or no."
+            )
+        return values.astype(np.bool_)
+
+    def times(self, column: int) -> Numbers:
+        """Numbers as they are; dates and clock times in seconds."""
+        cell = f"c{column}"
+        readings = [
+            self._number(column),
+            f"epoch(try_cast({cell} AS TIMESTAMPTZ))",
+            f"epoch(try_cast({cell} AS INTERVAL))",
+            *(f"epoch(try_strptime({cell}, {[date + clock for clock in CLOCKS]}))" for date in DATES),
+        ]
+        whole, furthest = [], 0
+        for reading in readings:
+            if self._table.first(f"rowid = 0 AND {reading} IS NOT NULL") is not None:
+                times = self._table.values(reading)
+                if np.isfinite(times).all():
+                    whole.append(times)
+                furthest = max(furthest, int(np.isfinite(times).argmin()))
+        if not whole:
+            self._table.refuse(
+                furthest, column, "write every time as a number, or as in 2024-12-31 23:59:59."
+            )
+        # Only the gaps matter. With day and month swapped, midnight would be a gap of a month.
+        return min(whole, key=lambda times: float(np.ptp(times)))
+
+
+def _flag(column: int) -> str:
+    word = f"lower(c{column})"
+    return f"(CASE WHEN {word} IN {TRUE_WORDS} THEN 1 WHEN {word} IN {FALSE_WORDS} THEN 0 END)::DOUBLE"

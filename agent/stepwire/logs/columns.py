@@ -1,0 +1,104 @@
+"""Which column of a log is which."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from stepwire.logs.recorder import FIRST_COLUMN, LAST_COLUMNS
+from stepwire.logs.table import Table, folded, listed
+from stepwire_protocol.errors import UsageError
+
+
+@dataclass(frozen=True, kw_only=True)
+class ColumnNames:
+    """As the user gave them. But for the last two, a field's own name is its default."""
+
+    obs: str | None = None
+    action: str | None = None
+    reward: str | None = None
+    episode: str | None = None
+    terminated: str | None = None
+    truncated: str | None = None
+    time: str | None = None
+    hidden: str | None = None
+
+    def expected(self) -> list[str]:
+        return [name for role, given in vars(self).items() for name in (given or role).split(",")]
+
+
+class Columns:
+    """The numbers of the columns that play each part."""
+
+    def __init__(
+        self, table: Table, names: ColumnNames, sensors: Sequence[str] | None, rewarded: bool
+    ) -> None:
+        """`sensors` are the environment's names. Unless `rewarded`, no reward column is looked for."""
+        self._table = table
+        self.action = (
+            self._several(names.action, "--action")
+            or self._family("action")
+            or self._several("action", "--action")
+        )
+        remedy = "Name it with --reward, or compute it with --reward-fn file.py:function."
+        self.reward = table.find(names.reward or "reward", remedy) if rewarded else None
+        self.episode = self._optional(names.episode, "episode")
+        self.terminated = self._optional(names.terminated, "terminated")
+        self.truncated = self._optional(names.truncated, "truncated")
+        self.time = self._optional(names.time, "time") if names.time else None
+        self.hidden = self._several(names.hidden, "--hidden")
+        self.obs: list[int] = []
+        self.obs = self._several(names.obs, "--obs") or self._usual_sensors(sensors)
+        others = [*self.action, self.episode, self.terminated, self.truncated]
+        for column in self.obs:
+            if column in others or self.obs.count(column) > 1:
+                raise UsageError(f"The column {table.names[column]!r} is named twice. Take it out of --obs.")
+
+    def used(self) -> list[int]:
+        single = (self.reward, self.episode, self.terminated, self.truncated, self.time)
+        return [*self.obs, *self.action, *self.hidden, *(column for column in single if column is not None)]
+
+    def unused(self) -> list[str]:
+        used = set(self.used())
+        return [name for column, name in enumerate(self._table.names) if name and column not in used]
+
+    def _optional(self, given: str | None, role: str) -> int | None:
+        if given is None and not self._table.has(role):
+            return None
+        return self._table.find(given or role, f"Check --{role}.")
+
+    def _several(self, given: str | None, option: str) -> list[int]:
+        """A name may hold commas itself, so the longest run of parts that names a column is taken."""
+        found, parts = [], given.split(",") if given else []
+        while parts:
+            count = next(
+                (n for n in range(min(len(parts), 4), 1, -1) if self._table.has(",".join(parts[:n]))), 1
+            )
+            found.append(
+                self._table.find(",".join(parts[:count]).strip(), f"Name the right one with {option}.")
+            )
+            del parts[:count]
+        return found
+
+    def _family(self, stem: str) -> list[int]:
+        """The columns that the recorder makes of one value, such as `action[0]` and `action.valve`."""
+        return [
+            n for n, name in enumerate(self._table.names) if re.fullmatch(rf"{stem}([.\[].*)?", folded(name))
+        ]
+
+    def _usual_sensors(self, sensors: Sequence[str] | None) -> list[int]:
+        """Never simply all other columns: a row number or a clock among them would spoil the fit."""
+        table = self._table
+        if sensors and all(map(table.has, sensors)):
+            return [table.find(name, "") for name in sensors]
+        names = [folded(name) for name in table.names]
+        after = self.action[-1] + 1
+        if FIRST_COLUMN in names and names[after : after + len(LAST_COLUMNS)] == LAST_COLUMNS:
+            found = list(range(names.index(FIRST_COLUMN) + 1, self.action[0]))
+        else:
+            found = self._family("obs(ervation)?")
+        if found := [column for column in found if column not in (self.time, *self.hidden)]:
+            return found
+        raise UsageError(
+            f"Name the sensors of {table.path} with --obs COL,COL. "
+            f"Its other columns are: {listed(self.unused()) or 'none'}."
+        )
