@@ -2,9 +2,12 @@
 
 import logging
 import sys
+from functools import partial
 
 import msgpack
 
+from stepwire_envserver.group import Group
+from stepwire_envserver.loading import make_env
 from stepwire_envserver.serving import exit_on_sigterm, serve
 from stepwire_protocol.errors import StepwireError, printable
 
@@ -15,7 +18,8 @@ def main() -> None:
     logging.getLogger("stepwire").setLevel(logging.ERROR)  # The agent reports faults itself.
     exit_on_sigterm()
     try:
-        serve(order["env"], env_args=order["env_args"])
+        make = partial(make_env, order["env"], order["env_args"])
+        serve(Group([make() for _ in range(order["copies"])]) if order["copies"] > 1 else make())
     except StepwireError as error:
         print(f"\n{printable(str(error))}", file=sys.stderr)
         sys.exit(error.exit_code)

@@ -11,6 +11,9 @@ from stepwire_protocol.lane import Lane
 SPIN_SECONDS = 400e-6
 # A yield this long means that a busy process took the core for its whole time slice.
 CROWDED_SECONDS = 1e-3
+# A yield this short means that nobody wants the core. A lane's spin then holds it for a while.
+ALONE_SECONDS, HOLD_SECONDS = 6e-6, 100e-6
+MAX_TURNS_GIVEN = 4  # More in one wait means that the core is only being passed among other spinners.
 LONGEST_REST = 1.0
 NAP_SECONDS = 100e-6
 SPUN_PERIOD = 2e-3
@@ -27,7 +30,7 @@ class Waiter:
     def __init__(self, descriptors: Iterable[int] = ()) -> None:
         self.spin_seconds = SPIN_SECONDS
         self._slow_waits = 0
-        self._rest_until = self._rest = self._next_look = 0.0
+        self._rest_until = self._rest = self._next_look = self._next_yield = 0.0
         self.watch(descriptors)
 
     def watch(self, descriptors: Iterable[int], lanes: Iterable[Lane] = ()) -> None:
@@ -38,18 +41,12 @@ class Waiter:
 
     def wait(self, timeout: float) -> list[int]:
         """The descriptors that need attention, a lane's among them if it has mail; none if the time is up."""
-        now = began = before = clock()
-        ready = self._look(now)
+        began = clock()
+        ready = self._look(began)
         if ready or timeout <= 0:
             return ready
-        if self._slow_waits < 2 and now > self._rest_until:
-            spin_until = began + (timeout if timeout < self.spin_seconds else self.spin_seconds)
-            while not ready and now < spin_until:
-                os.sched_yield()  # Without this, the spin starves ZeroMQ's I/O thread, or the peer.
-                before, now = now, clock()
-                ready = self._look(now)
-            if now - before > CROWDED_SECONDS:
-                self._note_crowding(now, now - before)
+        if self._slow_waits < 2 and began > self._rest_until:
+            ready = self._spin(began, began + (timeout if timeout < self.spin_seconds else self.spin_seconds))
             if ready:
                 self._slow_waits = 0
                 return ready
@@ -59,6 +56,23 @@ class Waiter:
         elif ready:
             self._slow_waits = 0
         return ready
+
+    def _spin(self, now: float, until: float) -> list[int]:
+        turns_given = 0
+        while now < until and turns_given < MAX_TURNS_GIVEN:
+            if now >= self._next_yield:
+                os.sched_yield()  # Without this, the spin starves ZeroMQ's I/O thread, or the peer.
+                away = clock() - now
+                if away > CROWDED_SECONDS:
+                    self._note_crowding(now + away, away)
+                if away > ALONE_SECONDS:
+                    turns_given += 1
+                elif self._lanes:
+                    self._next_yield = now + HOLD_SECONDS
+            if ready := self._look(now):
+                return ready
+            now = clock()
+        return []
 
     def _look(self, now: float) -> list[int]:
         ready = []

@@ -1,13 +1,16 @@
 """The agent's side of the wire: any simulator, launched or remote, as a Gymnasium environment."""
 
 import contextlib
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Unpack
 
 from stepwire.client.channel import Channel
 from stepwire.client.env import RemoteEnv, wait_any
 from stepwire.client.options import LinkOptions, is_endpoint
+from stepwire.client.parts import Part, SharedPart
 from stepwire.client.vector import RemoteVectorEnv
+from stepwire_envserver.loading import is_stock
 from stepwire_protocol.errors import UsageError
 from stepwire_protocol.spaces import describe
 
@@ -25,6 +28,8 @@ __all__ = [
     "start_envs",
     "wait_any",
 ]
+
+MAX_ENVS = 4096
 
 
 def open_env(spec: str, **options: Unpack[LinkOptions]) -> RemoteEnv:
@@ -44,38 +49,81 @@ def connect(endpoint: str, **options: Unpack[LinkOptions]) -> RemoteEnv:
     return open_env(endpoint, **options)
 
 
-def launch_vector(env: str | Sequence[str], n: int = 1, **options: Unpack[LinkOptions]) -> RemoteVectorEnv:
-    """`n` copies of a simulator, or of each in a list, as a `gymnasium.vector.VectorEnv`."""
-    return RemoteVectorEnv(open_envs(env, n, **options))
+def launch_vector(
+    env: str | Sequence[str], n: int = 1, *, processes: int | None = None, **options: Unpack[LinkOptions]
+) -> RemoteVectorEnv:
+    """`n` copies of a simulator, or of each in a list, as a `gymnasium.vector.VectorEnv`.
+
+    Switching between processes costs more than a light step. So the copies of a built-in task or Gymnasium
+    id share as many `processes` as there are cores. Any other gets a process each unless you say otherwise.
+    """
+    specs = _specs(env, n)
+    can_share = isinstance(env, str) and not is_endpoint(env) and not env.startswith("exec:")
+    if processes is None:
+        processes = (os.cpu_count() or 1) if can_share and is_stock(specs[0]) else len(specs)
+    if not isinstance(processes, int) or processes < 1 or (processes < len(specs) and not can_share):
+        raise UsageError(
+            f"processes={processes!r} must be at least 1; only copies of one Python ENV can share."
+        )
+    processes = min(processes, len(specs))
+    sizes = [len(specs[first::processes]) for first in range(processes)]
+    envs = _start(specs[:processes], sizes, options)
+    with _closed_on_error(envs):
+        parts = [
+            Part(env) if size == 1 else SharedPart(env, size) for env, size in zip(envs, sizes, strict=True)
+        ]
+        _require_same_spaces(parts)
+        return RemoteVectorEnv(parts)
 
 
 def open_envs(spec: str | Sequence[str], n: int, **options: Unpack[LinkOptions]) -> list[RemoteEnv]:
-    """Start them all at once, and wait until each has answered with the same spaces."""
-    if not isinstance(n, int) or n < 1 or not spec:
-        raise UsageError(f"Name an environment and ask for at least one of it, not {n!r} of {spec!r}.")
-    specs = list(spec) if isinstance(spec, list | tuple) else [spec]
-    envs = start_envs([each for each in specs for _ in range(n)], **options)
-    with contextlib.ExitStack() as cleanup:
-        for env in envs:
-            cleanup.enter_context(env)
-        spaces = [(describe(env.observation_space), describe(env.action_space)) for env in envs]
-        for env, own in zip(envs, spaces, strict=True):
-            if own != spaces[0]:
-                raise UsageError(f"{env} has other spaces than {envs[0]}, so they cannot be used together.")
-        cleanup.pop_all()
+    """Start `n` of each all at once, and wait until all have answered with the same spaces."""
+    envs = start_envs(_specs(spec, n), **options)
+    with _closed_on_error(envs):
+        _require_same_spaces(envs)
     return envs
 
 
-def start_envs(specs: Iterable[object], **options: Unpack[LinkOptions]) -> list[RemoteEnv]:
+def start_envs(specs: Iterable[str], **options: Unpack[LinkOptions]) -> list[RemoteEnv]:
     """Start the simulators and return at once, so that their start-up overlaps the caller's."""
-    with contextlib.ExitStack() as cleanup:
-        envs, endpoints = [], set()
-        for spec in specs:
-            if not isinstance(spec, str):
-                raise UsageError(f"Name the environment by a string, such as 'file.py:MyEnv', not {spec!r}.")
-            if is_endpoint(spec) and spec in endpoints:
-                raise UsageError(f"{spec} is one simulator. For several, give each an endpoint of its own.")
-            endpoints.add(spec)
-            envs.append(cleanup.enter_context(RemoteEnv(spec, **options)))
-        cleanup.pop_all()
+    named = _specs(list(specs), 1)
+    return _start(named, [1] * len(named), options)
+
+
+def _specs(spec: object, n: int) -> list[str]:
+    specs = list(spec) if isinstance(spec, list | tuple) else [spec]
+    if not specs or not all(isinstance(each, str) for each in specs):
+        raise UsageError(f"Name the environment by a string, such as 'file.py:MyEnv', not {spec!r}.")
+    if not isinstance(n, int) or not 1 <= n <= MAX_ENVS:
+        raise UsageError(f"The number of environments must be from 1 to {MAX_ENVS}, not {n!r}.")
+    for each in filter(is_endpoint, specs):
+        if n > 1 or specs.count(each) > 1:
+            raise UsageError(f"{each} is one simulator. For several, give each an endpoint of its own.")
+    return [each for each in specs for _ in range(n)]
+
+
+def _start(specs: list[str], sizes: list[int], options: LinkOptions) -> list[RemoteEnv]:
+    envs: list[RemoteEnv] = []
+    with _closed_on_error(envs):
+        for spec, size in zip(specs, sizes, strict=True):
+            envs.append(RemoteEnv(spec, size, **options))
     return envs
+
+
+@contextlib.contextmanager
+def _closed_on_error(envs: list[RemoteEnv]) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        for env in envs:
+            env.close()
+        raise
+
+
+def _require_same_spaces(envs: Sequence[RemoteEnv | Part]) -> None:
+    spaces = [(describe(env.observation_space), describe(env.action_space)) for env in envs]
+    for index, own in enumerate(spaces):
+        if own != spaces[0]:
+            raise UsageError(
+                f"Environment {index + 1} has other spaces than the first, so they cannot be used together."
+            )

@@ -33,9 +33,9 @@ log = logging.getLogger("stepwire.link")
 class Channel:
     """Launches, dials or listens, as the spec says. `send` and `receive` move frames exactly as given."""
 
-    def __init__(self, spec: str, **options: Unpack[LinkOptions]) -> None:
+    def __init__(self, spec: str, copies: int = 1, /, **options: Unpack[LinkOptions]) -> None:
         require_known(options)
-        self.spec, self.options = spec, options
+        self.spec, self.options, self._copies = spec, options, copies
         self.launched = not is_endpoint(spec)
         self.listening = spec.startswith("listen:")
         if options.get("env_args") and (not self.launched or spec.startswith("exec:")):
@@ -65,7 +65,8 @@ class Channel:
             cleanup.callback(self.link.close)
             self.endpoint = self.link.endpoint
             if self.launched:
-                self.child = Child(self.spec, options.get("env_args") or {}, self.endpoint, folder)
+                env_args = options.get("env_args") or {}
+                self.child = Child(self.spec, env_args, self._copies, self.endpoint, folder)
             self._cleanup = cleanup.pop_all()
         self._next_look = 0.0
         self.use(None)

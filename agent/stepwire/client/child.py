@@ -29,13 +29,16 @@ log = logging.getLogger("stepwire.simulator")
 class Child:
     """One run of the simulator's process. It dials `endpoint`, whose file is in the private `folder`."""
 
-    def __init__(self, spec: str, env_args: Mapping[str, Any], endpoint: str, folder: Path) -> None:
+    def __init__(
+        self, spec: str, env_args: Mapping[str, Any], copies: int, endpoint: str, folder: Path
+    ) -> None:
         self.ours = not spec.startswith("exec:")
         self._tail = b""
         command = [sys.executable, "-P", "-m", "stepwire_envserver"] if self.ours else _command(spec)
         with tempfile.TemporaryFile(dir=folder) as order:
             if self.ours:
-                order.write(_order(spec, env_args))
+                wishes = {"env": spec, "env_args": dict(env_args), "copies": copies, "path": sys.path}
+                order.write(msgpack.packb(wishes, default=_plain))
                 order.seek(0)
             try:
                 self._process = subprocess.Popen(
@@ -117,11 +120,6 @@ def _command(spec: str) -> list[str]:
     if not words:
         raise UsageError("exec: needs a command after it, as in exec:./simulator.")
     return words
-
-
-def _order(spec: str, env_args: Mapping[str, Any]) -> bytes:
-    order = {"env": spec, "env_args": dict(env_args), "path": sys.path}
-    return bytes(msgpack.packb(order, default=_plain))
 
 
 def _plain(value: Any) -> Any:

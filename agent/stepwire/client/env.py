@@ -39,8 +39,8 @@ class RemoteEnv(Env[Any, Any]):
     `reset` alone does both.
     """
 
-    def __init__(self, spec: str, **options: Unpack[LinkOptions]) -> None:
-        self._channel = Channel(spec, **options)
+    def __init__(self, spec: str, copies: int = 1, /, **options: Unpack[LinkOptions]) -> None:
+        self._channel = Channel(spec, copies, **options)
         self._session = Session(self._channel)
         self._finalizer = weakref.finalize(self, self._session.close)
         self._reset_timeout = seconds(options, "reset_timeout", RESET_SECONDS)

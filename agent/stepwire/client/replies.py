@@ -24,11 +24,11 @@ class ReplyReader:
         self._mask_shape = (int(space.n),) if isinstance(space, Discrete) else None
 
     def reset(self, reply: Message) -> tuple[Any, Info]:
-        return self._observation(reply.get("observation")), self._info(reply.get("info"))
+        return self._observation(reply.get("observation")), self.info(reply.get("info"))
 
     def step(self, reply: Message) -> tuple[Any, float, bool, bool, Info]:
         get = reply.get
-        info = self._info(reply["info"]) if "info" in reply else {}
+        info = self.info(reply["info"]) if "info" in reply else {}
         if get("ticks") is not None:
             self._add_timing(reply, info)
         return (
@@ -48,7 +48,7 @@ class ReplyReader:
         pixels = np.frombuffer(frame, np.uint8) if isinstance(frame, bytes) else frame
         return fields.array(pixels, "frame", np.dtype(np.uint8), shape)
 
-    def _info(self, raw: Any) -> Info:
+    def info(self, raw: Any) -> Info:
         if type(raw) is not dict:
             return {}
         info: Info = pruned(raw)

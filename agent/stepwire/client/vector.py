@@ -1,5 +1,6 @@
 """Several simulators as one Gymnasium vector environment."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +9,8 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
-from stepwire.client.env import NoEpisode, RemoteEnv
+from stepwire.client.env import NoEpisode
+from stepwire.client.parts import Part, Step
 from stepwire_protocol import codec
 from stepwire_protocol.errors import ProtocolError, SimulatorLost, StepFault, UsageError
 
@@ -19,26 +21,31 @@ class RemoteVectorEnv(VectorEnv[Any, Any, Any]):
     A fault in any of them is raised once the others have answered. `reset` then brings them all back.
     """
 
-    def __init__(self, envs: Sequence[RemoteEnv]) -> None:
-        self.envs = list(envs)
-        first = self.envs[0]
-        self.num_envs = len(self.envs)
+    def __init__(self, parts: Sequence[Part]) -> None:
+        first = parts[0]
+        starts = list(itertools.accumulate((part.size for part in parts), initial=0))
+        self._parts = {
+            part: slice(*span) for part, span in zip(parts, itertools.pairwise(starts), strict=True)
+        }
+        self.num_envs = starts[-1]
         self.single_observation_space, self.single_action_space = first.observation_space, first.action_space
         self.observation_space = batch_space(first.observation_space, self.num_envs)
         self.action_space = batch_space(first.action_space, self.num_envs)
-        self.metadata = {**first.metadata, "autoreset_mode": AutoresetMode.NEXT_STEP}
-        self.render_mode = first.render_mode
+        self.metadata = {**first.env.metadata, "autoreset_mode": AutoresetMode.NEXT_STEP}
+        self.render_mode = first.env.render_mode
         self._encode_action = codec.encoder(first.action_space, "action", lists=True)
-        self._observations: list[Any] = [None] * self.num_envs
-        self._ended = [False] * self.num_envs
+        self._steps: list[Step] = [(None, 0.0, False, False, {})] * self.num_envs
         self._needs_reset = True
+
+    @property
+    def pids(self) -> list[int | None]:
+        """The process of each launched simulator, or of each group of copies."""
+        return [part.env.pid for part in self._parts]
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         """`seed` is a list, or one integer to count up from. `options["reset_mask"]` picks some only."""
         count = self.num_envs
-        seeds = (
-            seed if isinstance(seed, Sequence) else [None if seed is None else seed + i for i in range(count)]
-        )
+        seeds = [seed] * count if seed is None else seed if np.iterable(seed) else range(seed, seed + count)
         options = dict(options or {})
         mask = options.pop("reset_mask", [True] * count)
         if len(seeds) != count or len(mask) != count:
@@ -46,45 +53,34 @@ class RemoteVectorEnv(VectorEnv[Any, Any, Any]):
         if self._needs_reset and not all(mask):
             raise NoEpisode("Reset all the environments first.")
         self._needs_reset = True
-        chosen = [index for index in range(count) if mask[index]]
-        for index in chosen:
-            self.envs[index].recover()
-            self.envs[index].send_reset(seeds[index], options)
-        infos: dict[str, Any] = {}
-        for index, (observation, info) in zip(chosen, self._receive(chosen), strict=True):
-            self._observations[index], self._ended[index] = observation, False
-            infos = self._add_info(infos, info, index)
-        return self._batch(), infos
+        chosen = [part for part, span in self._parts.items() if any(mask[span])]
+        for part in chosen:
+            span = self._parts[part]
+            part.env.recover()
+            part.send_reset({i: own for i, own in enumerate(seeds[span]) if mask[span][i]}, options)
+        self._receive(chosen)
+        observations, *_, infos = zip(*self._steps, strict=True)
+        fresh = [info if wanted else {} for info, wanted in zip(infos, mask, strict=True)]
+        return self._batch(observations), self._merge(fresh)
 
     def step(self, actions: Any) -> Any:
         if self._needs_reset:
             raise NoEpisode("Call reset() first, and again after a fault.")
         checked = self._split(actions)
         self._needs_reset = True
-        for env, action, ended in zip(self.envs, checked, self._ended, strict=True):
-            if ended:
-                env.send_reset()
-            else:
-                env.send_step(action)
-        results = self._receive(range(self.num_envs))
-        steps = [
-            result if len(result) == 5 else (result[0], 0.0, False, False, result[1]) for result in results
-        ]
-        observations, rewards, terminated, truncated, each_info = zip(*steps, strict=True)
-        self._observations = list(observations)
-        self._ended = [step[2] or step[3] for step in steps]
-        infos: dict[str, Any] = {}
-        for index, info in enumerate(each_info):
-            if info:
-                infos = self._add_info(infos, info, index)
-        return self._batch(), np.array(rewards), np.array(terminated), np.array(truncated), infos
+        for part, span in self._parts.items():
+            part.send_step(checked[span])
+        self._receive(list(self._parts))
+        observations, rewards, terminated, truncated, infos = zip(*self._steps, strict=True)
+        ends = np.array(terminated), np.array(truncated)
+        return self._batch(observations), np.array(rewards), *ends, self._merge(infos)
 
     def render(self) -> tuple[Any, ...]:
-        return tuple(env.render() for env in self.envs)
+        return tuple(picture for part in self._parts for picture in part.render())
 
     def close_extras(self, **kwargs: Any) -> None:
-        for env in self.envs:
-            env.close()
+        for part in self._parts:
+            part.env.close()
 
     def _split(self, actions: Any) -> list[Any]:
         """All are checked before any is sent, so that a bad one costs no episode."""
@@ -93,28 +89,33 @@ class RemoteVectorEnv(VectorEnv[Any, Any, Any]):
         if len(each) != self.num_envs:
             raise UsageError(f"Give {self.num_envs} actions, one for each environment, not {len(each)}.")
         try:
-            for action, ended in zip(each, self._ended, strict=True):
-                if not ended:
-                    self._encode_action(action)
+            for action in each:
+                self._encode_action(action)
         except ProtocolError as error:
             raise UsageError(f"That is not an action of {self.single_action_space}: {error}.") from None
         return each
 
-    def _receive(self, indices: Sequence[int]) -> list[Any]:
-        results, faults = [], []
-        for index in indices:
+    def _receive(self, parts: list[Part]) -> None:
+        faults = []
+        for part in parts:
             try:
-                results.append(self.envs[index].receive())
+                self._steps[self._parts[part]] = part.receive()
             except (StepFault, SimulatorLost) as fault:
-                faults.append(type(fault)(f"Environment {index}: {fault}"))
+                faults.append(fault)
         if faults:
             raise faults[0]
         self._needs_reset = False
-        return results
 
-    def _batch(self) -> Any:
+    def _batch(self, observations: Sequence[Any]) -> Any:
         space = self.single_observation_space
         if isinstance(space, spaces.Box):
-            return np.array(self._observations)
+            return np.array(observations)
         batch: Any = create_empty_array(space, self.num_envs)
-        return concatenate(space, self._observations, batch)
+        return concatenate(space, observations, batch)
+
+    def _merge(self, infos: Sequence[dict[str, Any]]) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        for index, info in enumerate(infos):
+            if info:
+                merged = self._add_info(merged, info, index)
+        return merged

@@ -1,0 +1,54 @@
+"""Several copies of an environment in one process, served as one environment. `launch_vector` takes it apart."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import Env, spaces
+
+
+class Group(Env[Any, Any]):
+    """Observes the copies' observations, and an array of each one's reward, terminated and truncated.
+
+    It never ends. A copy that has ended is reset by the next step, as in Gymnasium's vector environments.
+    """
+
+    def __init__(self, envs: list[Env[Any, Any]]) -> None:
+        self._envs = envs
+        first, count = envs[0], len(envs)
+        outcomes = spaces.Box(-np.inf, np.inf, (count, 3), np.float64)
+        self.observation_space = spaces.Tuple([*[first.observation_space] * count, outcomes])
+        self.action_space = spaces.Tuple([first.action_space] * count)
+        self.metadata = getattr(first, "metadata", {})
+        self.render_mode = getattr(first, "render_mode", None)
+        self._steps: list[Any] = [None] * count
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        """`options["seeds"]` has a pair of index and seed for each copy to reset."""
+        assert options
+        passed = {"options": options["options"]} if options["options"] else {}
+        for index, own_seed in options["seeds"]:
+            self._steps[index] = _as_step(*self._envs[index].reset(seed=own_seed, **passed))
+        return self._gather()
+
+    def step(self, action: Any) -> Any:
+        self._steps = [
+            _as_step(*env.reset()) if last[2] or last[3] else env.step(own)
+            for env, own, last in zip(self._envs, action, self._steps, strict=True)
+        ]
+        observation, info = self._gather()
+        return observation, 0.0, False, False, info
+
+    def render(self) -> Any:
+        return np.concatenate([np.asarray(env.render()) for env in self._envs])
+
+    def close(self) -> None:
+        for env in self._envs:
+            getattr(env, "close", lambda: None)()
+
+    def _gather(self) -> tuple[Any, dict[str, Any]]:
+        observations, *outcomes, infos = zip(*self._steps, strict=True)
+        return (*observations, np.array(outcomes, np.float64).T), {"each": infos} if any(infos) else {}
+
+
+def _as_step(observation: Any, info: Any) -> tuple[Any, ...]:
+    return observation, 0.0, False, False, info
