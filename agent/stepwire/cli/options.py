@@ -19,7 +19,8 @@ PATH = click.Path(path_type=Path)
 def parse_value(text: str) -> Any:
     """The TOML value that the text spells, or else the text itself."""
     try:
-        return tomllib.loads(f"value = {text}")["value"]
+        (value,) = tomllib.loads(f"value = {text}").values()
+        return value
     except (ValueError, RecursionError):
         return text
 

@@ -3,6 +3,7 @@
 import signal
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import fields
 from typing import Any
 
 from stepwire.agent import Agent
@@ -10,10 +11,10 @@ from stepwire.client import open_env
 from stepwire.run.config import EPISODE_CAP, Plan, RunConfig
 from stepwire.run.evaluation import EPISODES, Evaluation, begin_episodes, summarise
 from stepwire.run.folder import PathLike, Row, RunFolder
-from stepwire.run.matching import check_match, sensor_names
+from stepwire.run.matching import check_match, names_of
 from stepwire.run.seat import Env
 from stepwire.run.session import Result, Session
-from stepwire_protocol.errors import UsageError
+from stepwire_protocol.errors import UsageError, did_you_mean
 
 
 def train(
@@ -34,9 +35,12 @@ def train(
     `tensorboard`, as the command does. Without one of the first three, it learns until Ctrl-C. `seed`, the
     agent's by default, seeds the episodes. `callback` gets each row of metrics, and returns True to stop.
     """
-    envs = list(env) if isinstance(env, list | tuple) else [env]
+    envs: list[Any] = list(env) if isinstance(env, list | tuple) else [env]
     if not envs or not all(hasattr(each, "step") for each in envs):
         raise UsageError(f"train takes a gymnasium.Env, such as stepwire.launch('CartPole-v1'), not {env!r}.")
+    known = [each.name for each in fields(Plan)]
+    for name in plan.keys() - known:
+        raise UsageError(f"train takes no keyword {name!r}.{did_you_mean(name, known)}")
     resolved = Plan(**plan)
     seed = agent.seed if seed is None else _checked_seed(seed)
     RunFolder.check_free(out, overwrite)
@@ -49,7 +53,7 @@ def train(
             )
         if any(eval_env is each for each in envs):
             raise UsageError("eval_env must be a second instance, since evaluating resets it.")
-        agent.sensor_names = agent.sensor_names or sensor_names(envs[0])
+        agent.sensor_names = agent.sensor_names or names_of(envs[0], "sensor")
         for each in [*envs, eval_env] if eval_env else envs:
             check_match(agent, each)
         folder = None

@@ -14,7 +14,7 @@ from stepwire.client import RemoteEnv, is_endpoint, start_envs
 from stepwire.run.api import attach_recorder
 from stepwire.run.config import MAX_ENVS, Plan, RunConfig, load_network, must_be_typed, names_code, stored_env
 from stepwire.run.folder import RunFolder, step_of
-from stepwire.run.matching import check_match, sensor_names
+from stepwire.run.matching import check_match, names_of
 from stepwire.run.saver import tensorboard_writer
 from stepwire.run.session import Session
 from stepwire_envserver.loading import is_stock
@@ -110,8 +110,9 @@ def new_run(
         tensorboard_writer()
     envs, eval_env = simulators.start(plan, stack)
     agent = learner.make(envs[0])
-    agent.sensor_names = agent.sensor_names or sensor_names(envs[0])
+    agent.sensor_names = agent.sensor_names or names_of(envs[0], "sensor")
     _check_all(agent, envs, eval_env)
+    agent.stream()  # A first one compiles, and Ctrl-C in that time should leave no empty run behind.
     network = learner.keywords.get("network")
     config = RunConfig.of(
         agent,
@@ -216,7 +217,8 @@ def _new_goals(plan: Plan, goals: dict[str, Any], checkpoint: Checkpoint) -> Pla
         ]
     except (LookupError, TypeError):
         met = []  # Resuming will say what is wrong with the checkpoint.
-    return replace(plan, **dict.fromkeys(met) | goals)
+    changes: dict[str, Any] = dict.fromkeys(met) | goals
+    return replace(plan, **changes)
 
 
 def _unused(folder: Path, stem: str) -> Path:

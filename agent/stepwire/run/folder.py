@@ -73,12 +73,9 @@ class RunFolder:
                 cls.check_free(path, overwrite)
                 for name in ("checkpoints", "tensorboard"):
                     shutil.rmtree(folder.path / name, ignore_errors=True)
-                for stale in [
-                    folder.metrics_path,
-                    *folder.path.glob("steps.csv"),
-                    *folder.path.glob("steps-*.csv"),
-                ]:
-                    stale.unlink(missing_ok=True)
+                for pattern in ("metrics.csv", "fit.json", "steps.csv", "steps-*.csv"):
+                    for stale in folder.path.glob(pattern):
+                        stale.unlink()
             folder.write_config(config)
         return folder
 

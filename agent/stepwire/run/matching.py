@@ -14,8 +14,8 @@ from stepwire_protocol.errors import UsageError
 log = logging.getLogger("stepwire")
 
 
-def sensor_names(env: Env) -> list[str] | None:
-    names = getattr(env, "metadata", {}).get("sensor_names")
+def names_of(env: Env, kind: str) -> list[str] | None:
+    names = getattr(env, "metadata", {}).get(f"{kind}_names")
     return [str(name) for name in names] if names else None
 
 
@@ -23,7 +23,7 @@ def check_match(agent: Agent, env: Env, label: str = "the environment") -> None:
     """Refuses other spaces, and sensors that have other names or come in another order."""
     own, other = agent.observation_space, env.observation_space
     # A log says neither how far its sensors can range nor which other actions there are.
-    from_log = isinstance(own, spaces.Box) and np.isinf([own.low, own.high]).all()
+    from_log = hasattr(agent, "fit") and isinstance(own, spaces.Box) and np.isinf([own.low, own.high]).all()
     if not (
         _alike(own, other) or (from_log and own.shape == (other.shape or (1,)) and other.shape is not None)
     ):
@@ -37,14 +37,17 @@ def check_match(agent: Agent, env: Env, label: str = "the environment") -> None:
             f"The agent acts in {agent.action_space}, but {label} takes {env.action_space}. "
             "Use the environment it learned on, or give that to `fit` as --env."
         )
-    names, given = agent.sensor_names, sensor_names(env)
-    if names and given and [name.casefold() for name in names] != [name.casefold() for name in given]:
-        raise UsageError(
-            f"The agent's sensors are {_listed(names)}, but those of {label} are {_listed(given)}. "
-            "The names and their order must agree."
-        )
-    if names and not given:
-        log.warning("The sensors of %s have no names. They are taken to be %s.", label, _listed(names))
+    remedy = "The names and their order must agree."
+    if from_log:
+        remedy += " Fit again with --env ENV, which pairs the log's columns with its own."
+    for kind in ("sensor", "action"):
+        names, given = getattr(agent, f"{kind}_names", None), names_of(env, kind)
+        if names and not given:
+            log.warning("The %ss of %s have no names. They are taken to be %s.", kind, label, _listed(names))
+        elif names and given and [name.casefold() for name in names] != [name.casefold() for name in given]:
+            raise UsageError(
+                f"The agent's {kind}s are {_listed(names)}, but those of {label} are {_listed(given)}. {remedy}"
+            )
 
 
 def _alike(one: spaces.Space[Any], other: spaces.Space[Any]) -> bool:

@@ -121,8 +121,8 @@ class Session:
                 stack.callback(self.saver.close)
             if self.loop.real_time:
                 stack.enter_context(short_pauses())
-            stack.callback(setattr, self.agent, "real_time", False)
-            self.agent.real_time = self.loop.real_time
+            stack.callback(setattr, self.agent, "background", False)
+            self.agent.background = self.loop.real_time
             try:
                 self._begin()
                 while not self.stop_reason:
@@ -153,6 +153,7 @@ class Session:
             self.loop.renew()
             if self.saver:
                 self.saver.save(self.snapshot()).result()
+        status_of(self)  # Its first call loads compiled code, which a running clock would not wait for.
         if self.solved:
             self.stop("solved")
         else:
@@ -183,6 +184,8 @@ class Session:
         except OSError as error:
             if not (self.loop.recorder and self.saver):
                 raise
+            with suppress(OSError):
+                self.loop.recorder.close()
             self.loop.recorder = None
             log.warning("The record of steps ends here: %s. The run goes on.", error.strerror)
         finally:

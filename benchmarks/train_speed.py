@@ -1,0 +1,83 @@
+"""The whole `train` beside eager torch over blocking REQ/REP: python -m benchmarks.train_speed"""
+
+import json
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+import torch
+
+import stepwire
+from benchmarks.eager import StreamingSarsaLambda
+from benchmarks.running import running
+from benchmarks.wire_peers import blocking_req_rep
+
+ROUNDS, STEPS, EAGER_STEPS = 3, 100_000, 3000
+LEARNER = ["--algo", "sarsa-lambda", "--preset", "streaming"]
+
+
+class Idle(gymnasium.Env[Any, Any]):
+    observation_space = gymnasium.spaces.Box(-1, 1, (4,))
+    action_space = gymnasium.spaces.Discrete(2)
+    observation = np.zeros(4, np.float32)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        return self.observation, {}
+
+    def step(self, action: Any) -> Any:
+        return self.observation, 0.0, False, False, {}
+
+
+def command(folder: Path, seed: int) -> Any:
+    """The times between steps as the simulator sees them, with checkpoints, metrics and control on."""
+    env = ["benchmarks.stamped:Stamped", "--env-arg", f"path={folder}/stamps.npy"]
+    with running(
+        "train", *env, *LEARNER, "--seed", seed, "--steps", STEPS, "--json", "--out", folder / str(seed)
+    ) as agent:
+        assert json.loads(agent.communicate()[0])["steps"] == STEPS
+    return np.diff(np.load(folder / "stamps.npy"))
+
+
+def eager() -> Any:
+    with blocking_req_rep() as env:
+        agent, stamps = StreamingSarsaLambda(4, 2), []
+        action = agent.start(*env.reset(seed=0))
+        for _ in range(EAGER_STEPS):
+            stamps.append(time.perf_counter())
+            action = agent.step(*env.step(action))
+            if action is None:
+                action = agent.start(*env.reset())
+    return np.diff(stamps[100:])
+
+
+def loop_overhead(folder: Path, steps: int = 200_000) -> float:
+    """Seconds that `stepwire.train` adds to a step of a hand-written loop, on a task that costs nothing."""
+    env = Idle()
+    agent = stepwire.SarsaLambda(env.observation_space, env.action_space, preset="streaming", hidden=(2,))
+    action, began = agent.start(*env.reset()), time.perf_counter()
+    for _ in range(steps):
+        action = agent.step(*env.step(action))
+    by_hand = time.perf_counter() - began
+    began = time.perf_counter()
+    stepwire.train(agent, env, steps=steps, out=folder / "idle", overwrite=True)
+    return (time.perf_counter() - began - by_hand) / steps
+
+
+def main(folder: Path) -> None:
+    torch.set_num_threads(1)
+    rounds = [(command(folder, seed), eager()) for seed in range(ROUNDS)]
+    ours, peer = (np.concatenate(each) * 1e6 for each in zip(*rounds, strict=True))
+    print(f"{'CartPole-v1, µs a step':<32}{'mean':>8}{'p50':>8}{'p99':>8}")
+    for name, taken in (("stepwire train", ours), ("eager torch over REQ/REP", peer)):
+        print(f"{name:<32}{taken.mean():8.1f}{np.median(taken):8.1f}{np.percentile(taken, 99):8.1f}")
+    each = ", ".join(f"{theirs.mean() / own.mean():.1f}" for own, theirs in rounds)
+    print(f"Ratio of the means: {peer.mean() / ours.mean():.1f}× (rounds: {each})")
+    print(f"The run loop itself: {np.median([loop_overhead(folder) for _ in range(5)]) * 1e6:.1f} µs a step")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))
