@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from stepwire.agent import Agent as Agent
+    from stepwire.client import RemoteEnv as RemoteEnv
     from stepwire.client import connect as connect
     from stepwire.client import launch as launch
     from stepwire.client import launch_vector as launch_vector
@@ -17,11 +18,14 @@ if TYPE_CHECKING:
     from stepwire.run import evaluate as evaluate
     from stepwire.run import load as load
     from stepwire.run import train as train
+    from stepwire_protocol.errors import SimulatorLost as SimulatorLost
+    from stepwire_protocol.errors import StepFault as StepFault
     from stepwire_protocol.errors import StepwireError as StepwireError
 
 # Each name is imported at first use: numba and torch take longer to load than `--help` may.
 _HOMES = {
     "Agent": "stepwire.agent",
+    "RemoteEnv": "stepwire.client",
     "connect": "stepwire.client",
     "launch": "stepwire.client",
     "launch_vector": "stepwire.client",
@@ -34,6 +38,8 @@ _HOMES = {
     "evaluate": "stepwire.run",
     "load": "stepwire.run",
     "train": "stepwire.run",
+    "SimulatorLost": "stepwire_protocol.errors",
+    "StepFault": "stepwire_protocol.errors",
     "StepwireError": "stepwire_protocol.errors",
 }
 __all__ = list(_HOMES)

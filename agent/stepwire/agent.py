@@ -173,6 +173,7 @@ class Agent(ABC):
             "seed": self.seed,
             "settings": asdict(self.settings),
             "sensor_names": self.sensor_names,
+            "mask_size": self.actions.mask_size,
             "learning": self.learning,
             "fixed_epsilon": self.fixed_epsilon,
         }
@@ -186,6 +187,7 @@ class Agent(ABC):
             header = checkpoint.header
             self._restore(checkpoint.part("agent"))
             self.sensor_names = header["sensor_names"]
+            self.actions.mask_size = int(header["mask_size"])
             self.learning = bool(header["learning"])
             self.fixed_epsilon = None if header["fixed_epsilon"] is None else float(header["fixed_epsilon"])
         except (KeyError, ValueError, TypeError) as error:

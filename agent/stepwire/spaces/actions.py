@@ -29,8 +29,10 @@ class ActionSet:
                     f"not {leaf!r}."
                 )
         self._layout = ObservationLayout(space)
+        self.mask_size = 0
+        """The length of the task's masks, once one has been seen."""
         self.table = self._enumerate(bins) if chosen is None else self._listed(chosen)
-        self._actions = [_assemble(space, iter(row)) for row in self.table]
+        self._actions = [self._layout.value(row) for row in self.table]
         self._indices = {
             tuple(self._layout.row(action).tolist()): i for i, action in enumerate(self._actions)
         }
@@ -74,6 +76,8 @@ class ActionSet:
         except (ValueError, TypeError):
             raise BadStep("info['action_mask'] must hold zeros and ones.") from None
         per_value = layout.categories.all() and len(flags) == layout.categories.sum()
+        if per_value or len(flags) == len(self):
+            self.mask_size = len(flags)
         if len(flags) == len(self) and not (per_value and layout.size > 1):
             return flags if not per_value else flags[(self.table[:, 0] - layout.low[0]).astype(np.int64)]
         if not per_value:
@@ -114,13 +118,3 @@ class ActionSet:
         if not np.isfinite(table).all() or (table % 1)[:, self._layout.whole].any():
             raise UsageError(f"A listed action is not a value of the action space {self.space}.")
         return table
-
-
-def _assemble(space: Any, numbers: Any) -> Any:
-    if isinstance(space, spaces.Dict):
-        return {key: _assemble(child, numbers) for key, child in space.spaces.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(_assemble(child, numbers) for child in space.spaces)
-    if isinstance(space, spaces.Discrete):
-        return int(next(numbers))
-    return np.fromiter(numbers, np.float64, math.prod(space.shape)).astype(space.dtype).reshape(space.shape)

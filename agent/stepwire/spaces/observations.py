@@ -1,6 +1,7 @@
 """An observation of any fixed-size space as one row of numbers."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -59,6 +60,10 @@ class ObservationLayout:
         except (ValueError, TypeError, LookupError) as error:
             raise BadStep(f"The observation does not fit {self.space}: {error}.") from None
 
+    def value(self, row: Iterable[float]) -> Any:
+        """The member of the space that a row stands for."""
+        return _assemble(self.space, iter(row))
+
     def names(self) -> list[str]:
         """A name for each column, such as `observation.arm[2]`."""
         found = []
@@ -96,3 +101,16 @@ def _columns(leaf: spaces.Space[Any]) -> tuple[Any, Any, str]:
     raise UsageError(
         f"Observations need a Gymnasium space of fixed size; {leaf!r} is not one. Pad it into a Box."
     )
+
+
+def _assemble(space: Any, numbers: Iterator[float]) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _assemble(child, numbers) for key, child in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_assemble(child, numbers) for child in space.spaces)
+    if space.shape is None:
+        flat = spaces.flatten_space(space)
+        return spaces.unflatten(space, _assemble(flat, numbers))
+    if isinstance(space, spaces.Discrete):
+        return int(next(numbers))
+    return np.fromiter(numbers, np.float64, math.prod(space.shape)).astype(space.dtype).reshape(space.shape)
