@@ -12,7 +12,7 @@ import numpy as np
 import psutil
 
 import stepwire
-from benchmarks.running import running, status_when
+from benchmarks.running import running, simulator_of, status_when
 from stepwire.live.control_socket import ask
 from stepwire.run import RunFolder
 
@@ -28,8 +28,7 @@ def kill_simulator(folder: Path, kills: int = 100) -> dict[str, Any]:
             steps = status_when(agent, run, lambda status, done=done: status["restarts"] == done)["steps"]
             goal = steps + chance.randint(10, 100)
             status_when(agent, run, lambda status, goal=goal: status["steps"] >= goal)
-            for child in psutil.Process(agent.pid).children():
-                child.kill()
+            simulator_of(agent).kill()
         status_when(agent, run, lambda status: status["restarts"] == kills)
         status = ask(run, {"command": "stop"})
     played = stepwire.evaluate(stepwire.load(run), gymnasium.make(TASK), episodes=100)

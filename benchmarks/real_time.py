@@ -1,7 +1,7 @@
 """Latency and missed deadlines at a period of 1 ms: python -m benchmarks.real_time [SECONDS]
 
-Default Sarsa-P runs as `stepwire train` does, checkpoints included. An agent that does nothing controls the same
-server for as long, half before and half after. Both figures are the server's own.
+Default Sarsa-P runs as `stepwire train` does, checkpoints included. An agent that does nothing controls the
+same server for as long, half before and half after. Both figures are the server's own.
 """
 
 import gc

@@ -8,6 +8,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from stepwire.live.control_socket import ask
 from stepwire_protocol.errors import UsageError
 
@@ -31,3 +33,8 @@ def status_when(process: subprocess.Popen[str], run: Path, condition: Callable[[
                 return status
         time.sleep(0.02)
     raise RuntimeError(f"The run ended with status {process.returncode}: {process.communicate()[1]}")
+
+
+def simulator_of(process: subprocess.Popen[str]) -> psutil.Process:
+    (child,) = (c for c in psutil.Process(process.pid).children() if "stepwire_envserver" in c.cmdline())
+    return child

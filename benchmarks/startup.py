@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from benchmarks.running import running, status_when
+from benchmarks.running import running, simulator_of, status_when
 
 ROUNDS = 5
 STEPWIRE = str(Path(sys.executable).with_name("stepwire"))
@@ -25,7 +25,7 @@ def seconds_of(*words: object) -> float:
 def first_step(folder: Path) -> float:
     """Until the simulator itself is stepped."""
     stamp, began = folder / "stamps.npy", time.monotonic()
-    env = ["benchmarks.stamped:Stamped", "--env-arg", f"path={stamp}"]
+    env = ["benchmarks.simulators:Stamped", "--env-arg", f"path={stamp}"]
     seconds_of("train", *env, "--steps", 1, "--out", folder / "run", "--overwrite")
     return float(np.load(stamp)[0]) - began
 
@@ -47,7 +47,7 @@ def main(folder: Path) -> None:
         print(f"{'control status':<28}{seconds_of('control', run, 'status'):.2f} s")
         process = psutil.Process(agent.pid)
         torch = any("torch" in mapped.path for mapped in process.memory_maps())
-        own, child = (each.memory_info().rss / 1e6 for each in (process, *process.children()))
+        own, child = (each.memory_info().rss / 1e6 for each in (process, simulator_of(agent)))
     print(f"After 20,000 steps: agent {own:.0f} MB, simulator {child:.0f} MB, torch loaded: {torch}")
 
 

@@ -3,6 +3,7 @@
 import json
 import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,11 @@ import torch
 import stepwire
 from benchmarks.eager import StreamingSarsaLambda
 from benchmarks.running import running
+from benchmarks.simulators import Slow
 from benchmarks.wire_peers import blocking_req_rep
 
 ROUNDS, STEPS, EAGER_STEPS = 3, 100_000, 3000
+SLOW = "benchmarks.simulators:Slow"
 LEARNER = ["--algo", "sarsa-lambda", "--preset", "streaming"]
 
 
@@ -33,7 +36,7 @@ class Idle(gymnasium.Env[Any, Any]):
 
 def command(folder: Path, seed: int) -> Any:
     """The times between steps as the simulator sees them, with checkpoints, metrics and control on."""
-    env = ["benchmarks.stamped:Stamped", "--env-arg", f"path={folder}/stamps.npy"]
+    env = ["benchmarks.simulators:Stamped", "--env-arg", f"path={folder}/stamps.npy"]
     with running(
         "train", *env, *LEARNER, "--seed", seed, "--steps", STEPS, "--json", "--out", folder / str(seed)
     ) as agent:
@@ -66,6 +69,28 @@ def loop_overhead(folder: Path, steps: int = 200_000) -> float:
     return (time.perf_counter() - began - by_hand) / steps
 
 
+def overlap() -> None:
+    """Default Sarsa-P, whose learning costs more than the wire does."""
+
+    def time_of(title: str, steps: int, *env_args: dict[str, float], local: bool = False) -> None:
+        with ExitStack() as stack:
+            envs = [
+                Slow(**each) if local else stack.enter_context(stepwire.launch(SLOW, env_args=each))
+                for each in env_args
+            ]
+            agent = stepwire.SarsaP(envs[0].observation_space, envs[0].action_space, seed=0)
+            seconds = stepwire.train(agent, envs, steps=steps)["train_seconds"]
+        print(f"{title:<44}{seconds / steps * 1e6:8.0f}")
+
+    print("Sarsa-P, µs a step")
+    time_of("150 µs of computing a step, in process", 8000, {"busy": 150e-6}, local=True)
+    time_of("the same, launched", 8000, {"busy": 150e-6})
+    time_of("a simulator that waits 10 ms a step", 100, {"idle": 0.01})
+    time_of("eight of them", 800, *[{"idle": 0.01}] * 8)
+    time_of("a quick simulator", 8000, {})
+    time_of("the quick one beside the one that waits", 8000, {}, {"idle": 0.01})
+
+
 def main(folder: Path) -> None:
     torch.set_num_threads(1)
     rounds = [(command(folder, seed), eager()) for seed in range(ROUNDS)]
@@ -81,3 +106,4 @@ def main(folder: Path) -> None:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         main(Path(scratch))
+    overlap()

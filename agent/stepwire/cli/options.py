@@ -124,7 +124,7 @@ episode_cap = click.option(
     metavar="N",
     help="Cut a greedy episode off after N steps.  [default: 10000]",
 )
-seed = click.option("--seed", type=click.IntRange(0, 2**53), metavar="S", help="One seed gives one result.")
+seed = click.option("--seed", type=click.IntRange(min=0), metavar="S", help="One seed gives one result.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
 run = click.argument("run", type=PATH)
 out_run = click.option(

@@ -47,11 +47,9 @@ def result_lines(status: Status) -> list[str]:
         f"{ending} after {status['steps']:,} steps, {status['episodes']:,} episodes "
         f"and {_duration(status['train_seconds'])}."
     ]
-    kept = ("return", "real time", "faults")
+    kept = {"return": "Recent return", "real time": "Real time", "faults": "Faults"}
     return lines + [
-        f"{label.capitalize()}: {text}"
-        for label, text in status_lines({**status, "trend": []})
-        if label in kept
+        f"{kept[label]}: {text}" for label, text in status_lines({**status, "trend": []}) if label in kept
     ]
 
 

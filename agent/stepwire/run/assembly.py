@@ -11,6 +11,7 @@ from stepwire import registry
 from stepwire.agent import Agent
 from stepwire.checkpoint import Checkpoint
 from stepwire.client import RemoteEnv, is_endpoint, start_envs
+from stepwire.errors import CheckpointError
 from stepwire.run.api import attach_recorder
 from stepwire.run.config import MAX_ENVS, Plan, RunConfig, load_network, must_be_typed, names_code, stored_env
 from stepwire.run.folder import RunFolder, step_of
@@ -80,8 +81,6 @@ class Learner:
         preset = learner.settings_class.presets.get(str(keywords.get("preset")), {})
         if env.hello.gamma is not None and "gamma" not in preset:
             keywords.setdefault("gamma", env.hello.gamma)
-        for name in {"observation_space", "action_space", "self"} & keywords.keys():
-            raise UsageError(f"This learner has no setting {name!r}.")
         return learner(env.observation_space, env.action_space, **keywords)
 
     def _take_over(self, checkpoint: Checkpoint, keywords: dict[str, Any]) -> Agent:
@@ -91,7 +90,12 @@ class Learner:
                 f"--from keeps the learner ({algo}), preset and actions of {self.source}. "
                 "Leave out --algo, --preset and --actions."
             )
-        agent = registry.learner(algo).from_checkpoint(checkpoint, **keywords)
+        try:
+            agent = registry.learner(algo).from_checkpoint(checkpoint, **keywords)
+        except CheckpointError as error:
+            if keywords.keys() <= {"seed"}:
+                raise
+            raise UsageError(f"{error} With --from, leave out settings that change a size.") from None
         agent.learning, agent.fixed_epsilon = True, None
         return agent
 

@@ -104,7 +104,13 @@ def read_settings(config: Path | None, settings: Mapping[str, Any]) -> dict[str,
         from_file = tomllib.loads(read_text(config, MAX_CONFIG_BYTES)) if config else {}
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise UsageError(f"{config} is not TOML: {error}. Write lines such as gamma = 0.95.") from None
-    return {key.lower().replace("-", "_"): value for key, value in [*from_file.items(), *settings.items()]}
+    given = {key.lower().replace("-", "_"): value for key, value in [*from_file.items(), *settings.items()]}
+    if taken := given.keys() & {"self", "cls", "checkpoint", "observation_space", "action_space"}:
+        raise UsageError(f"This learner has no setting {min(taken)!r}.")
+    for name, kind, example in (("preset", str, '"paper"'), ("actions", list, "[-1,0,1]")):
+        if not isinstance(given.get(name, kind()), kind):
+            raise UsageError(f"{name} must be like {example}, not {given[name]!r}.")
+    return given
 
 
 def load_network(spec: object) -> Any:

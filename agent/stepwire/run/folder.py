@@ -217,7 +217,8 @@ class RunFolder:
             else:
                 break
         name = "best" if path == self.best_path else "latest" if which in ("latest", "best") else "chosen"
-        log.info("Using the %s checkpoint, %s (step %s).", name, path, f"{step_of(checkpoint):,}")
+        if path != self.path:
+            log.info("Using the %s checkpoint, %s (step %s).", name, path, f"{step_of(checkpoint):,}")
         return checkpoint
 
 

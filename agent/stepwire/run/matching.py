@@ -28,13 +28,14 @@ def check_match(agent: Agent, env: Env, label: str = "the environment") -> None:
         _alike(own, other) or (from_log and own.shape == (other.shape or (1,)) and other.shape is not None)
     ):
         raise UsageError(
-            f"The agent observes {own}, but {label} gives {other}. Use the environment it learned on."
+            f"The agent observes {own!s:.200}, but {label} gives {other!s:.200}. "
+            "Use the environment it learned on."
         )
     if not (
         _alike(agent.action_space, env.action_space) or (from_log and _takes_all(env.action_space, agent))
     ):
         raise UsageError(
-            f"The agent acts in {agent.action_space}, but {label} takes {env.action_space}. "
+            f"The agent acts in {agent.action_space!s:.200}, but {label} takes {env.action_space!s:.200}. "
             "Use the environment it learned on, or give that to `fit` as --env."
         )
     remedy = "The names and their order must agree."
@@ -46,7 +47,8 @@ def check_match(agent: Agent, env: Env, label: str = "the environment") -> None:
             log.warning("The %ss of %s have no names. They are taken to be %s.", kind, label, _listed(names))
         elif names and given and [name.casefold() for name in names] != [name.casefold() for name in given]:
             raise UsageError(
-                f"The agent's {kind}s are {_listed(names)}, but those of {label} are {_listed(given)}. {remedy}"
+                f"The agent's {kind}s are {_listed(names)}, but those of {label} are {_listed(given)}. "
+                + remedy
             )
 
 

@@ -225,6 +225,7 @@ class Session:
             self.saver.flush_if_due(now)
         if now >= self._next_status:
             self._next_status = now + STATUS_SECONDS
+            self._check_health()
             self.metrics.measure_speed()
             if self.on_status:
                 self.on_status(status_of(self))
@@ -236,7 +237,7 @@ class Session:
             self.saver.save_last(self._judged_snapshot())
 
     def _check_health(self) -> None:
-        if not (self.agent.learning and self.agent.diverged()):
+        if not ((self.saver or self.agent.learning) and self.agent.diverged()):
             return
         self.stop_reason = "diverged"
         kept = ""
