@@ -63,7 +63,8 @@ class Report:
 
 def check(spec: str, steps: int = 2000, **link: Unpack[LinkOptions]) -> Report:
     """Plays up to `steps` random actions on any ENV, and tries each rule of the protocol on it."""
-    verdicts, obstacle = [], ""
+    verdicts: list[Verdict] = []
+    obstacle = ""
     status: Status
     with closing(Probe(spec, steps, **link)) as probe:
         for rule in RULES:

@@ -1,0 +1,102 @@
+"""`stepwire plot`."""
+
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import click
+
+from stepwire.cli import options, output
+from stepwire_protocol.errors import UsageError
+
+
+def _names(ctx: click.Context, param: click.Parameter, text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+@click.command("plot")
+@click.argument("runs", nargs=-1, required=True, type=options.PATH, metavar="RUN...")
+@click.option("--out", required=True, type=options.PATH, metavar="FILE", help="A .png, .svg or .pdf file.")
+@click.option(
+    "--kind", type=click.Choice(["curves", "errors", "map", "rollouts"]), default="curves", show_default=True
+)
+@click.option(
+    "--x", type=click.Choice(["steps", "episodes", "seconds"]), default="steps", help="Curves: the x axis."
+)
+@click.option("--columns", default="", callback=_names, metavar="A,B", help="Curves: columns of metrics.csv.")
+@click.option(
+    "--sensors", default="", callback=_names, metavar="A,B", help="Map, rollouts: names or numbers."
+)
+@click.option(
+    "--horizon", type=click.IntRange(1, 1000), default=5, help="Rollouts: steps in each.  [default: 5]"
+)
+@click.option("--env", metavar="ENV", help="Map, rollouts: where to play.  [default: the run's, if built in]")
+@options.seed
+@options.checkpoint
+@options.network
+@options.env_args
+@options.link
+@options.as_json
+def command(
+    runs: tuple[Path, ...], out: Path, kind: str, x: str, columns: list[str], as_json: bool, **how: Any
+) -> None:
+    """Draw runs.
+
+    \b
+    curves    returns, with a band across runs that differ only in their seed
+    errors    the TD error and the model's error
+    map       values and greedy actions, over a grid or two sensors
+    rollouts  what the learned model imagines, beside what happened
+    """
+    from stepwire.pictures.canvas import drawing
+    from stepwire.pictures.curves import draw_curves
+    from stepwire.run import RunFolder
+
+    with drawing(out) as figure:
+        if kind in ("curves", "errors"):
+            usual = ["td_error", "model_error"] if kind == "errors" else []
+            draw_curves(figure, [RunFolder(run) for run in runs], columns or usual, x)
+        elif len(runs) > 1:
+            raise UsageError(f"--kind {kind} draws one agent. Name one run, not {len(runs)}.")
+        else:
+            _draw_agent(figure, RunFolder(runs[0]), kind, **how)
+    output.show_result({"out": out, "kind": kind}, as_json, f"Wrote {out}")
+
+
+def _draw_agent(
+    figure: Any,
+    folder: Any,
+    kind: str,
+    env: str | None,
+    env_args: dict[str, Any],
+    sensors: list[str],
+    horizon: int,
+    seed: int | None,
+    checkpoint: str | int,
+    settings: dict[str, Any],
+    link: dict[str, Any],
+) -> None:
+    from stepwire.client import open_env
+    from stepwire.pictures.maps import draw_grid_map, draw_map
+    from stepwire.pictures.rollouts import draw_rollouts
+    from stepwire.run import load, network_only, stored_env
+    from stepwire.run.matching import check_match
+    from stepwire_envserver.loading import is_stock, load_grid
+
+    agent = load(folder.path, checkpoint, network_only(settings))
+    if env or (folder.path.is_dir() and is_stock(folder.config.env or "")):
+        env, env_args = stored_env(folder, env, env_args, "plot")
+    if kind == "map" and env and (grid := load_grid(env)):
+        check_match(agent, grid)
+        draw_grid_map(figure, agent, grid)
+        return
+    with open_env(env, env_args=env_args, **link) if env else nullcontext() as remote:
+        if kind == "map":
+            draw_map(figure, agent, remote, sensors, seed or 0)
+        elif remote is None:
+            raise UsageError(
+                "Roll-outs need the environment. Name it with --env: only a built-in task or a Gymnasium id "
+                "is reused from a run folder."
+            )
+        else:
+            draw_rollouts(figure, agent, remote, sensors, horizon, seed or 0)

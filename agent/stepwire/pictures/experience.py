@@ -1,0 +1,85 @@
+"""Real steps to draw, and the names of what is in them."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium
+
+from stepwire.agent import Agent
+from stepwire.pictures.canvas import label
+from stepwire.run.loop import Loop
+from stepwire.run.matching import check_match
+from stepwire_protocol.errors import UsageError, did_you_mean
+
+Env = gymnasium.Env[Any, Any]
+
+
+@dataclass
+class Episode:
+    """There is one more observation than there are actions and rewards."""
+
+    observations: list[Any]
+    actions: list[Any] = field(default_factory=list)
+    rewards: list[float] = field(default_factory=list)
+
+
+class _Watched(gymnasium.Wrapper[Any, Any, Any, Any]):
+    def __init__(self, env: Env) -> None:
+        super().__init__(env)
+        self.episodes: list[Episode] = []
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        observation, info = self.env.reset(seed=seed, options=options)
+        self.episodes.append(Episode([observation]))
+        return observation, info
+
+    def step(self, action: Any) -> Any:
+        result = observation, reward, _, _, info = self.env.step(action)
+        episode = self.episodes[-1]
+        episode.observations.append(observation)
+        episode.actions.append(info.get("applied_action", action))
+        episode.rewards.append(float(reward))
+        return result
+
+
+def play(agent: Agent, env: Env, steps: int, epsilon: float, seed: int) -> list[Episode]:
+    """The episodes of that many steps, in which nothing is learned."""
+    check_match(agent, env)
+    policy, watched = agent.frozen(), _Watched(env)
+    policy.fixed_epsilon = epsilon
+    loop = Loop([watched], policy, seed)
+    loop.step_limit = steps
+    loop.renew()
+    loop.start()
+    while not loop.finished:
+        loop.run()
+    return watched.episodes
+
+
+def sensor_labels(agent: Agent) -> list[str]:
+    names = agent.sensor_names or []
+    return [label(name) for name in (names if len(names) == agent.layout.size else agent.layout.names())]
+
+
+def choose_sensors(agent: Agent, wanted: list[str], most: int) -> list[int]:
+    """The columns that these names or numbers mean; by default the first ones."""
+    names = sensor_labels(agent)
+    columns = {str(number): number for number in range(len(names))}
+    columns |= {name.casefold(): number for number, name in enumerate(names)}
+    for name in wanted:
+        if name.casefold() not in columns:
+            raise UsageError(
+                f"There is no sensor {name!r}.{did_you_mean(name, names[:1000])} "
+                f"Give a name, or a number from 0 to {len(names) - 1}."
+            )
+    chosen = list(dict.fromkeys(columns[name.casefold()] for name in wanted))
+    if len(chosen) > most:
+        raise UsageError(f"This plot shows at most {most} sensors.")
+    return chosen or list(range(min(most, len(names))))
+
+
+def action_labels(agent: Agent, env: Env | None) -> list[str]:
+    names, space = env.metadata.get("action_names") if env else None, agent.action_space
+    if isinstance(space, gymnasium.spaces.Discrete) and names and len(names) == space.n:
+        return [label(names[int(row[0] - space.start)]) for row in agent.actions.table]
+    return [label(", ".join(f"{number:g}" for number in row)) for row in agent.actions.table]
