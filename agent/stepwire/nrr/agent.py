@@ -160,7 +160,7 @@ class NRR(Agent):
 
     def _values(self, row: Row, window: Row) -> Row:
         inputs = [torch.from_numpy(each[None]) for each in (row, window) if len(each)]
-        with torch.inference_mode():
+        with fitting.one_thread(), torch.inference_mode():
             values: Row = self._model.forward(*inputs).numpy()[0]
         return values
 

@@ -44,7 +44,7 @@ def fit(
     """Improves `model` in place, from where it stands. One seed gives one result."""
     total = 2 * updates if isinstance(model, RecurrentRegression) else updates
     errors = []
-    with _one_thread(), torch.enable_grad():
+    with one_thread(), torch.enable_grad():
         for done, losses in enumerate(_descend(model, steps, updates, np.random.default_rng(seed)), start=1):
             errors.append((losses.bellman.item(), losses.forecast.item()))
             if done % max(1, total // REPORTS) == 0 or done == total:
@@ -76,7 +76,7 @@ def _descend(
 
 
 @contextmanager
-def _one_thread() -> Iterator[None]:
+def one_thread() -> Iterator[None]:
     """Matrices this small only lose by threads, and sums would depend on their number."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)

@@ -15,6 +15,7 @@ from stepwire.spaces.observations import ObservationLayout
 FLAG_SIZE = 0.3
 # Actions start out nearly alike, so that what is learned about one carries over to the others.
 ACTION_SPREAD = 0.3
+_MINUS_ONE = torch.tensor(-1.0)
 
 
 def damped(value: Tensor, factor: float, held: Tensor | None = None) -> Tensor:
@@ -88,18 +89,17 @@ class QNetworks(nn.Module):
             start = spread * torch.randn(members, rows, columns, generator=generator)
             return nn.Parameter(start.repeat_interleave(n_actions if per_action else 1, dim=0))
 
-        self.layers = []
+        self.depth = len(sizes) - 1
         for depth, (fan_in, fan_out) in enumerate(itertools.pairwise(sizes)):
             last = depth == len(sizes) - 2
             weight = drawn(fan_out, fan_in, 0.0 if last else 1 / math.sqrt(fan_in))
             bias = drawn(fan_out, 1, 0.5 if depth == 0 and not last else 0.0)
             self.register_parameter(f"weight{depth}", weight)
             self.register_parameter(f"bias{depth}", bias)
-            self.layers.append((weight, bias))
         self.action_weight = drawn(sizes[1], 0 if per_action else n_actions, ACTION_SPREAD)
 
     def weights(self) -> list[Tensor]:
-        return [self.action_weight, *(weight for weight, _ in self.layers)]
+        return [self.action_weight, *(self._layer(depth)[0] for depth in range(self.depth))]
 
     def forward(self, states: Tensor) -> Tensor:
         """Q of every action, as member × action × step."""
@@ -116,19 +116,27 @@ class QNetworks(nn.Module):
         outputs = self._later_layers(hidden).unflatten(0, (self.members, self.n_actions))
         return (outputs * actions.T.unsqueeze(1)).sum(dim=1)
 
+    def _layer(self, depth: int) -> tuple[Tensor, Tensor]:
+        return getattr(self, f"weight{depth}"), getattr(self, f"bias{depth}")
+
     def _first_layer(self, states: Tensor) -> Tensor:
-        weight, bias = self.layers[0]
+        weight, bias = self._layer(0)
         return torch.baddbmm(bias, weight, _for_each(states, weight))
 
     def _later_layers(self, hidden: Tensor, outputs: int | None = None) -> Tensor:
-        if len(self.layers) == 1:
+        if self.depth == 1:
             return hidden[:, :outputs]
-        for weight, bias in self.layers[1:-1]:
-            hidden = torch.baddbmm(bias, weight, hidden.tanh())
-        weight, bias = self.layers[-1]
+        for weight, bias in map(self._layer, range(1, self.depth - 1)):
+            hidden = torch.baddbmm(bias, weight, _tanh(hidden))
+        weight, bias = self._layer(self.depth - 1)
         if outputs:
             weight, bias = weight[:, :outputs], bias[:, :outputs]
-        return torch.baddbmm(bias, weight, hidden.tanh())
+        return torch.baddbmm(bias, weight, _tanh(hidden))
+
+
+def _tanh(values: Tensor) -> Tensor:
+    """torch's own tanh takes over twice as long as this, and was a third of a fit."""
+    return torch.add(_MINUS_ONE, (values + values).sigmoid_(), alpha=2)
 
 
 def _for_each(rows: Tensor, networks: Tensor) -> Tensor:

@@ -20,8 +20,10 @@ class NRRSettings(Settings):
     per_action: bool = setting(False, "A network for each action, instead of one with the action as input.")
     hidden: tuple[int, ...] = setting((16, 16), "Units in each hidden tanh layer.", low=1, high=1024)
     members: int = setting(4, "Networks fitted side by side, whose mean is Q.", low=1, high=64)
-    weight_decay: float = setting(1e-4, "Regulariser: the weight of the squared weights.")
-    forecast_weight: float = setting(30.0, "Regulariser: the weight of also forecasting the successor.")
+    weight_decay: float = setting(1e-4, "Regulariser: the weight of the squared weights.", high=1e6)
+    forecast_weight: float = setting(
+        30.0, "Regulariser: the weight of also forecasting the successor.", high=1e6
+    )
     optimiser: str = setting(
         "adam", "Rprop and L-BFGS use every step in every update.", choices=("adam", "rprop", "lbfgs")
     )
