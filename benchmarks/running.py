@@ -29,7 +29,7 @@ def running(*words: object) -> Iterator[subprocess.Popen[str]]:
 def status_when(process: subprocess.Popen[str], run: Path, condition: Callable[[Status], object]) -> Status:
     while process.poll() is None:
         with suppress(UsageError, FileNotFoundError):
-            if condition(status := ask(run, {"command": "status"})):
+            if condition(status := ask(run, {"command": "status"}, timeout=600)):
                 return status
         time.sleep(0.02)
     raise RuntimeError(f"The run ended with status {process.returncode}: {process.communicate()[1]}")

@@ -3,8 +3,10 @@
 import functools
 import math
 import re
+import sys
 import tomllib
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -63,6 +65,14 @@ def _checkpoint(ctx: click.Context, param: click.Parameter, text: str) -> str | 
     if text not in ("latest", "best"):
         raise click.BadParameter(f"{text!r} is not latest, best or a step number.")
     return text
+
+
+def _reserve_stdout(ctx: click.Context, param: click.Parameter, wanted: bool) -> bool:
+    """What a user's network or reward function prints must not spoil the JSON."""
+    if wanted:
+        ctx.meta["stdout"] = sys.stdout
+        ctx.with_resource(redirect_stdout(sys.stderr))
+    return wanted
 
 
 env_args = click.option(
@@ -125,7 +135,9 @@ episode_cap = click.option(
     help="Cut a greedy episode off after N steps.  [default: 10000]",
 )
 seed = click.option("--seed", type=click.IntRange(min=0), metavar="S", help="One seed gives one result.")
-as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
+as_json = click.option(
+    "--json", "as_json", is_flag=True, callback=_reserve_stdout, help="Print the result as one JSON object."
+)
 run = click.argument("run", type=PATH)
 out_run = click.option(
     "--out", type=PATH, metavar="RUN", help="The run folder to make.  [default: a new one under runs/]"

@@ -7,6 +7,8 @@ import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+import click
+
 from stepwire_protocol.errors import printable
 
 if TYPE_CHECKING:
@@ -22,7 +24,7 @@ def note(text: str) -> None:
 def show_result(result: Mapping[str, Any], as_json: bool, *lines: str) -> None:
     """Print a command's result, as one JSON object or as the given lines."""
     if as_json:
-        print(json.dumps(_jsonable(result)))
+        print(json.dumps(_jsonable(result)), file=click.get_current_context().meta.get("stdout"))
     else:
         print("\n".join(map(printable, lines)))
 

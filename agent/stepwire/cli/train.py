@@ -1,6 +1,7 @@
 """`stepwire train`."""
 
 from contextlib import ExitStack
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from stepwire.cli import options, output
 
 
 @click.command("train")
-@click.argument("envs", metavar="ENV...", nargs=-1, required=True)
+@click.argument("envs", metavar="ENV...", nargs=-1)
 @click.option("--algo", metavar="|".join(registry.ALGOS), help=f"The learner.  [default: {registry.DEFAULT}]")
 @click.option("--preset", metavar="streaming|paper", help="One update a step, or the paper's configuration.")
 @options.seed
@@ -27,6 +28,7 @@ from stepwire.cli import options, output
 @options.overwrite
 @options.config
 @options.settings
+@click.option("--show-settings", is_flag=True, help="Only print the settings, as TOML for --config.")
 @options.actions
 @click.option("--from", "source", type=options.PATH, metavar="RUN", help="Start from this run's agent.")
 @options.checkpoint
@@ -50,6 +52,7 @@ def command(
     overwrite: bool,
     config: Path | None,
     settings: dict[str, Any],
+    show_settings: bool,
     actions: list[Any] | None,
     source: Path | None,
     checkpoint: str | int,
@@ -69,9 +72,16 @@ def command(
     """
     from stepwire.run import Plan, read_settings
     from stepwire.run.assembly import Learner, Simulators, new_run
+    from stepwire.run.config import as_toml
 
     keywords = read_settings(config, settings) | options.given(preset=preset, seed=seed, actions=actions)
     learner = Learner(algo and algo.lower(), keywords, source, checkpoint)
+    if show_settings:
+        resolved = learner.settings()
+        output.show_result(asdict(resolved), as_json, *as_toml(resolved))
+        return
+    if not envs:
+        raise click.UsageError("Name an environment, as in `stepwire train CartPole-v1`.")
     simulators = Simulators(envs, env_args, link, num_envs, eval_env)
     with ExitStack() as stack:
         session = new_run(simulators, learner, Plan(**options.given(**plan)), out, overwrite, record, stack)

@@ -45,8 +45,10 @@ class ControlSocket:
         return request, reply
 
     def close(self) -> None:
-        self._socket.close()
         self._path.unlink(missing_ok=True)
+        while asked := self.receive():
+            asked[1]({"error": "The run has just ended.", "exit_code": UsageError.exit_code})
+        self._socket.close()
 
 
 def ask(run: Path, request: Mapping[str, Any], timeout: float = 30) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """`stepwire.train` and `stepwire.evaluate`."""
 
+import logging
 import signal
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
@@ -15,6 +16,8 @@ from stepwire.run.matching import check_match, names_of
 from stepwire.run.seat import Env
 from stepwire.run.session import Result, Session
 from stepwire_protocol.errors import UsageError, did_you_mean
+
+log = logging.getLogger("stepwire")
 
 
 def train(
@@ -82,6 +85,8 @@ def evaluate(
     )
     while not loop.finished:
         loop.run()
+    if capped := loop.lengths.count(plan.episode_cap):
+        log.info("%d of the episodes reached the cap of %s steps.", capped, f"{plan.episode_cap:,}")
     return summarise(loop)
 
 

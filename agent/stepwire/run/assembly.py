@@ -18,6 +18,7 @@ from stepwire.run.folder import RunFolder, step_of
 from stepwire.run.matching import check_match, names_of
 from stepwire.run.saver import tensorboard_writer
 from stepwire.run.session import Session
+from stepwire.settings import Settings
 from stepwire_envserver.loading import is_stock
 from stepwire_protocol.errors import UsageError
 
@@ -66,6 +67,11 @@ class Learner:
     keywords: dict[str, Any]
     source: Path | None = None
     checkpoint: str | int = "latest"
+
+    def settings(self) -> Settings:
+        given = {name: value for name, value in self.keywords.items() if name not in ("seed", "actions")}
+        settings_class = registry.learner(self.algo or registry.DEFAULT).settings_class
+        return settings_class.resolve(given.pop("preset", None), given)
 
     def make(self, env: RemoteEnv) -> Agent:
         keywords = self.keywords.copy()

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from stepwire.errors import CheckpointError
 from stepwire.live.control_socket import Reply
+from stepwire.run.errors import Diverged
 from stepwire.run.folder import step_of
 from stepwire.run.status import status_of
 from stepwire_protocol.errors import StepwireError, UsageError
@@ -20,11 +21,13 @@ def obey(session: "Session", request: Mapping[str, Any], reply: Reply) -> None:
     """`save` and `stop` are answered only once the checkpoint is on disk."""
     command, value = request.get("command"), request.get("value")
 
-    def answer(message: str | None, error: StepwireError | None = None) -> None:
-        if error:
-            reply({"error": str(error), "exit_code": error.exit_code})
-        else:
-            reply({**status, "message": message})
+    def answer(message: str | None, failure: str | None = None) -> None:
+        refusal = {"error": failure, "exit_code": CheckpointError.exit_code}
+        reply(refusal if failure else {**status, "message": message})
+
+    def stopped() -> None:
+        status.update(status_of(session))
+        answer("Stopped.", status["checkpoint_error"])
 
     status = status_of(session)
     try:
@@ -32,24 +35,22 @@ def obey(session: "Session", request: Mapping[str, Any], reply: Reply) -> None:
             answer(None)
         elif command == "stop":
             session.stop("stopped")
-            session.when_over.append(lambda: reply({**status_of(session), "message": "Stopped."}))
+            session.when_over.append(stopped)
         elif session.saver is None:
             raise UsageError("A deployed agent takes only status and stop.")
         elif command == "save":
-            step = session.loop.totals.steps
-            status |= {"checkpoint_step": step, "checkpoint_age": 0.0}
-            session.saver.save(session.snapshot()).add_done_callback(
-                lambda job: answer(
-                    f"Saved step {step:,}.", CheckpointError(job.result()) if job.result() else None
-                )
-            )
+            status.update(checkpoint_step=status["steps"], checkpoint_age=0.0, checkpoint_error=None)
+            job = session.saver.save(session.snapshot())
+            job.add_done_callback(lambda _: answer(f"Saved step {status['steps']:,}.", job.result()))
         else:
             message = _change(session, command, value)
             log.info("control: %s", message)
-            status = status_of(session)
+            status.update(status_of(session))
             answer(message)
     except StepwireError as error:
-        answer(None, error)
+        reply({"error": str(error), "exit_code": error.exit_code})
+        if isinstance(error, Diverged):
+            raise
 
 
 def _change(session: "Session", command: object, value: Any) -> str:

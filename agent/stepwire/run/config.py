@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Self, get_origin
 
 from stepwire.agent import Agent
 from stepwire.run.errors import FolderError
+from stepwire.settings import Settings
 from stepwire_envserver.files import read_text
 from stepwire_envserver.loading import is_stock, load_object
 from stepwire_protocol.errors import UsageError
@@ -111,6 +112,13 @@ def read_settings(config: Path | None, settings: Mapping[str, Any]) -> dict[str,
         if not isinstance(given.get(name, kind()), kind):
             raise UsageError(f"{name} must be like {example}, not {given[name]!r}.")
     return given
+
+
+def as_toml(settings: Settings) -> list[str]:
+    """A line for each setting, with its help."""
+    values = {name: "none" if value is None else value for name, value in asdict(settings).items()}
+    pairs = {each.name: f"{each.name} = {json.dumps(values[each.name])}" for each in fields(settings)}
+    return [f"{pairs[each.name]:<30} # {each.metadata['help']}" for each in fields(settings)]
 
 
 def load_network(spec: object) -> Any:

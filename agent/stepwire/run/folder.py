@@ -42,7 +42,6 @@ class RunFolder:
         self.checkpoints = self.path / "checkpoints"
         self.best_path = self.checkpoints / "best.safetensors"
         self._lock: int | None = None
-        self._metrics_bytes = 0
 
     @classmethod
     def check_free(cls, path: PathLike | None, overwrite: bool = False) -> None:
@@ -142,18 +141,24 @@ class RunFolder:
             ) from None
 
     def write_metrics(self, rows: Sequence[Row]) -> None:
-        """Adds rows that all have the same keys. After a failure, the same rows can be given again."""
+        """Adds rows that all have the same keys: all of them, or after a failure none."""
         if not rows:
             return
         text = io.StringIO()
         writer = csv.writer(text, lineterminator="\n")
-        if not self._metrics_bytes:
-            writer.writerow(rows[0])
-        writer.writerows([f"{x:.7g}" if isinstance(x, float) else x for x in row.values()] for row in rows)
-        with _writing(self.metrics_path), self.metrics_path.open("ab") as file:
-            file.truncate(self._metrics_bytes)
-            written = file.write(text.getvalue().encode())
-        self._metrics_bytes += written
+        with _writing(self.metrics_path), self.metrics_path.open("ab", buffering=0) as file:
+            if not (size := file.tell()):
+                writer.writerow(rows[0])
+            writer.writerows(
+                [f"{x:.7g}" if isinstance(x, float) else x for x in row.values()] for row in rows
+            )
+            content = text.getvalue().encode()
+            try:
+                while content:
+                    content = content[file.write(content) :]
+            except OSError:
+                file.truncate(size)
+                raise
 
     def rewind(self, step: int) -> None:
         """Makes `step` the end of the run's history. Later checkpoints are set aside, not deleted."""
@@ -163,7 +168,6 @@ class RunFolder:
         ]
         with _writing(self.path):
             checkpoints.write_atomically(self.metrics_path, b"".join(kept))
-            self._metrics_bytes = sum(map(len, kept))
             for later, path in self.saved().items():
                 if later > step:
                     path.replace(path.with_suffix(".set-aside"))

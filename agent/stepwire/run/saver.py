@@ -80,22 +80,24 @@ class Saver:
             self._tensorboard.close()
 
     def _write(self, checkpoint: Checkpoint | None, taken_at: float) -> str | None:
-        try:
-            # Rows first: a resumed run can drop rows that are ahead of its checkpoint, but not invent any.
-            self._write_rows()
+        def write_checkpoint() -> None:
             if checkpoint:
                 self.folder.save(checkpoint, self._plan.keep)
                 self.saved_step, self.saved_at = step_of(checkpoint), taken_at
-            self._write_best()
-        except (CheckpointError, FolderError) as error:
-            if not self.failure:
-                log.warning("%s The run goes on, and will try again.", error)
-            self.failure = str(error)
-        else:
-            if self.failure:
-                log.warning("Checkpoints are being written again.")
-            self.failure = None
-        return self.failure
+
+        failure = None
+        # Rows first: a resumed run can drop rows that are ahead of its checkpoint, but not invent any.
+        for write in (self._write_rows, write_checkpoint, self._write_best):
+            try:
+                write()
+            except (CheckpointError, FolderError) as error:
+                failure = failure or str(error)
+        if failure and not self.failure:
+            log.warning("%s The run goes on, and will try again.", failure)
+        elif self.failure and not failure:
+            log.warning("Checkpoints are being written again.")
+        self.failure = failure
+        return failure
 
     def _write_rows(self) -> None:
         rows = self.rows.copy()

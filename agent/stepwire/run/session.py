@@ -76,7 +76,7 @@ class Session:
         self._best = (BY_REWARD, -math.inf)
         self._control: ControlSocket | None = None
         self._resumed = False
-        self._next_status = self._next_command = 0.0
+        self._next_status = self._next_command = self._timed_until = 0.0
         if folder:
             replay.keep_trail(self.loop)
 
@@ -154,6 +154,7 @@ class Session:
             if self.saver:
                 self.saver.save(self.snapshot()).result()
         status_of(self)  # Its first call loads compiled code, which a running clock would not wait for.
+        self._timed_until = time.perf_counter()
         if self.solved:
             self.stop("solved")
         else:
@@ -178,7 +179,6 @@ class Session:
             self._write_row(None)
 
     def _step(self, until: float, seconds: float) -> None:
-        began = time.perf_counter()
         try:
             self.loop.run(until, seconds)
         except OSError as error:
@@ -189,12 +189,15 @@ class Session:
             self.loop.recorder = None
             log.warning("The record of steps ends here: %s. The run goes on.", error.strerror)
         finally:
-            self.loop.totals.seconds += time.perf_counter() - began
+            before, self._timed_until = self._timed_until, time.perf_counter()
+            self.loop.totals.seconds += self._timed_until - before
 
     def _evaluate(self, evaluator: Evaluator) -> None:
         snapshot = evaluator.snapshot
         assert snapshot
         mean = evaluator.play(REAL_TIME_SLICE if self.loop.real_time else SLICE)
+        if not self.loop.real_time:
+            self._timed_until = time.perf_counter()
         if evaluator.snapshot is None:
             self._evaluated_step = step_of(snapshot)
         if mean is not None:

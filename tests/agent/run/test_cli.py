@@ -151,3 +151,11 @@ def test_a_recorded_run_is_fitted_and_learns_on_from_the_fit(cli):
     assert (stepwire.load("live").algo, stepwire.load("live").steps) == ("nrr", 80)
     swapped = cli("deploy", "fitted", WALK, "--env-arg", 'names=["flow","level"]')
     assert (swapped.code, "Fit again with --env" in swapped.err) == (2, True)
+
+
+@pytest.mark.parametrize("algo", ["sarsa-lambda", "rnrr"])
+def test_the_shown_settings_are_a_config_file(cli, algo):
+    show = ["train", "--algo", algo, "--show-settings"]
+    Path("all.toml").write_text(cli(*show, "--preset", "paper").out)
+    assert cli(*show, "--config", "all.toml", "--json").json == cli(*show, "--preset", "paper", "--json").json
+    assert cli(*show, "--config", "all.toml").out != cli(*show).out

@@ -193,3 +193,19 @@ def test_tensorboard_gets_the_rows_of_metrics(tmp_path):
     assert [event.step for event in events] == [100, 200, 300]
     returns = [float(make_ndarray(event.tensor_proto)) for event in events]
     assert returns == pytest.approx(RunFolder(tmp_path).metrics()["return"])
+
+
+def test_metrics_that_cannot_be_written_do_not_cost_the_checkpoint(tmp_path):
+    def block(row):
+        (tmp_path / "metrics.csv").mkdir()
+
+    with pytest.raises(CheckpointError, match=r"metrics\.csv.*checkpoint itself was written"):
+        stepwire.train(agent_for(Walk()), Walk(), steps=100, out=tmp_path, callback=block)
+    assert stepwire.load(tmp_path).steps == 100
+
+
+def test_metrics_begin_again_if_their_file_is_removed(run):
+    run.write_metrics([{"steps": 100}])
+    run.metrics_path.unlink()
+    run.write_metrics([{"steps": 200}])
+    assert run.metrics_path.read_text() == "steps\n200\n"
