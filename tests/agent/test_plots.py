@@ -159,6 +159,7 @@ def test_the_command_draws_each_kind_and_launches_only_what_is_stock_or_typed(tm
     assert run("train", "maze.txt", "--steps", "500", "--out", "run").returncode == 0
     for kind, *more in (["errors"], ["map", "--env", "maze.txt"], ["rollouts", "--env", "maze.txt"]):
         result = run("plot", "run", "--kind", kind, *more, "--out", f"new/{kind}.png", "--json")
+        assert result.returncode == 0, result.stderr
         with Image.open(tmp_path / json.loads(result.stdout)["out"]) as picture:
             assert len(picture.getcolors(2**24)) > 50
     refused = run("plot", "run", "--kind", "rollouts", "--out", "a.png")

@@ -67,7 +67,7 @@ def draw_map(figure: Figure, agent: Agent, env: Env | None, sensors: list[str], 
         episodes = [*play(agent, env, VISITS, 0.0, seed), *play(agent, env, VISITS, 0.5, seed)]
         visited = np.array([layout.row(seen) for episode in episodes for seen in episode.observations])
         # Without the outliers, since the last steps of a fall lie far from where the choices matter.
-        low, high = np.where(layout.categories > 0, [low, high], np.percentile(visited, (4, 96), axis=0))
+        low, high = np.where(layout.categories > 0, [low, high], np.percentile(visited, (8, 92), axis=0))
     if not (np.abs([low, high]) < 1e30).all():
         raise UsageError("The sensors have no bounds to draw between. Name the environment with --env.")
     centre = np.median(visited, axis=0) if len(visited) else (low + high) / 2
@@ -93,7 +93,7 @@ def draw_map(figure: Figure, agent: Agent, env: Env | None, sensors: list[str], 
         axes.set_xlabel(names[columns[0]])
         _whole_ticks(axes, *layout.whole[columns])
     if len(visited) and not layout.whole[columns].all():
-        panels[1].autoscale(False)
+        panels[1].set(xlim=panels[1].get_xlim(), ylim=panels[1].get_ylim())
         panels[1].plot(*visited[:, columns].T, ".", color=INK, markersize=1.5, alpha=0.3, rasterized=True)
         panels[1].set_title("Greedy action (dots: states met in play)")
 
