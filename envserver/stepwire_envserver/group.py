@@ -1,4 +1,4 @@
-"""Several copies of an environment in one process, served as one environment. `launch_vector` takes it apart."""
+"""Several copies of an environment in one process, served as one. `launch_vector` takes it apart."""
 
 from typing import Any
 

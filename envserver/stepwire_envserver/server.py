@@ -216,8 +216,7 @@ class _Envelope:
         self._link.send(self._frames, frame)
 
     def alive(self) -> bool:
-        """Sends a frame without the delimiter, which agents ignore, to see whether it can be routed."""
-        return self._link.send(self._frames[:1], b"?")
+        return self._link.is_connected(self._frames[0])
 
 
 def _checked_hello(observation_space: Space[Any], action_space: Space[Any], rest: Message) -> Hello:

@@ -10,6 +10,7 @@ import numpy as np
 from stepwire_protocol.limits import MAX_DEPTH
 
 MAX_VALUES = 2**18
+ALWAYS_KEPT = 4096  # Values in an entry, such as a mask, that no other entry can crowd out.
 LEFT_OUT = "<left out>"
 PLAIN = frozenset({float, bool, type(None)})
 
@@ -54,6 +55,8 @@ class _Copier:
         return self.copy(value.tolist(), depth) if value.ndim else _text(str(value))
 
     def _affords(self, count: int, depth: int) -> bool:
+        if depth == 2 and count <= ALWAYS_KEPT:
+            return True
         if depth > MAX_DEPTH or count > self.budget:
             return False
         self.budget -= count

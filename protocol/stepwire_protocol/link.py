@@ -53,6 +53,8 @@ class Link:
         self.refused_for_good = False
         self._keys = None if keys is None else Path(keys)
         self._connections: set[int] = set()
+        self._routes = kind == zmq.ROUTER
+        self._callers: dict[int, bytes] = {}  # The routing id last heard on each connection.
         self._failed_handshakes = 0
         with contextlib.ExitStack() as cleanup:
             # A context of its own: keys are checked for each context, and none is shared across a fork.
@@ -60,7 +62,7 @@ class Link:
             cleanup.callback(context.term)
             self._monitor = cleanup.enter_context(context.socket(zmq.PAIR))
             self._socket = cleanup.enter_context(context.socket(kind))
-            self._configure(kind)
+            self._configure()
             if self._keys and bind:
                 cleanup.callback(curve.secure_server(self._socket, self._keys))
             elif self._keys:
@@ -71,12 +73,10 @@ class Link:
         self.descriptor, self.news_descriptor = self._socket.fileno(), self._monitor.fileno()
         self.descriptors = [self.descriptor, self.news_descriptor]
 
-    def _configure(self, kind: int) -> None:
+    def _configure(self) -> None:
         for option, value in OPTIONS.items():
             self._socket.set(option, value)
         self._socket.set(zmq.IPV6, "[" in self.endpoint)
-        if kind == zmq.ROUTER:
-            self._socket.set(zmq.ROUTER_MANDATORY, 1)
         self._socket.monitor("inproc://news", WATCHED)
         self._monitor.set(zmq.RCVHWM, 0)  # A full monitor would block the I/O thread.
         self._monitor.connect("inproc://news")
@@ -111,17 +111,16 @@ class Link:
         self.stirred = True
         return bool(self._socket.poll(0, POLLOUT))
 
-    def send(self, envelope: list[bytes], frame: bytes) -> bool:
-        """False if the peer is gone. A message for a peer that has stopped reading is dropped."""
+    def send(self, envelope: list[bytes], frame: bytes) -> None:
+        """A message for a peer that is gone, or has stopped reading, is dropped. Its time-out tells it."""
         socket = self._socket
         self.stirred = True
         try:
             for part in envelope:
                 _send(socket, part, MORE_NOW)
             _send(socket, frame, NOW, len(frame) <= COPIED_UP_TO)
-        except zmq.ZMQError as error:
-            return error.errno != zmq.EHOSTUNREACH
-        return True
+        except zmq.Again:
+            return
 
     def receive(self) -> list[bytes] | None:
         """The frames of the next message. One with too many is cut short, and ends in an empty frame."""
@@ -131,11 +130,19 @@ class Link:
             return None
         self.stirred = True
         frames = [_recv(socket, NOW)]
+        if self._routes and frames[0] not in self._callers.values():
+            part = _recv(socket, NOW, False)
+            self._callers[part.get(zmq.SRCFD)] = frames[0]
+            frames.append(part.bytes)
         while _get(socket, RCVMORE):
             frames.append(_recv(socket, NOW))
             if len(frames) > MAX_ENVELOPE + 1:
                 frames[MAX_ENVELOPE:] = [b""]
         return frames
+
+    def is_connected(self, routing_id: bytes) -> bool:
+        self.read_news()
+        return any(self._callers.get(connection) == routing_id for connection in self._connections)
 
     def read_news(self) -> None:
         """Bring `peers`, `departures` and `refusal` up to date."""

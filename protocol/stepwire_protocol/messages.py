@@ -151,7 +151,7 @@ OPTIONAL_FIELDS: dict[str, Callable[[Any, str], Any]] = {
     "sensor_names": _names,
     "action_names": _names,
     "gamma": _discount,
-    "max_bytes": lambda raw, name: min(fields.integer(raw, name, 1, 2**64), MAX_BYTES),
+    "max_bytes": lambda raw, name: min(fields.integer(raw, name, 128, 2**64), MAX_BYTES),
     "seeding": fields.flag,
     "repeats": fields.flag,
     "rendering": fields.flag,

@@ -116,10 +116,15 @@ class Channel:
             if time.monotonic() > until:
                 raise self.silence()
             try:
-                self.poll(0)
-                self.waiter.wait(0 if self.connected() else SLICE_SECONDS)
+                self.await_peer(SLICE_SECONDS)
             except SimulatorLost as loss:
                 raise self.failed_start(loss) from None
+
+    def await_peer(self, timeout: float) -> None:
+        """Wait for news. `poll` alone would sleep through a connection that it has just taken note of."""
+        self.poll(0)
+        if not self.connected():
+            self.waiter.wait(timeout)
 
     def connected(self) -> bool:
         if self.link.refusal and not self.link.bound:
@@ -128,6 +133,9 @@ class Channel:
 
     def close(self, grace: float = GRACE_SECONDS) -> None:
         """`grace` is how long a child may take to end before it is killed."""
+        self.lane = None
+        self.pack, self.unpack = messages.pack, messages.unpack
+        self.waiter.watch([])
         with self._cleanup:
             if child := self.child:
                 self.child = None
@@ -140,6 +148,9 @@ class Channel:
         self.close()
 
     def loss(self, what: str | None = None) -> SimulatorLost:
+        self.link.read_news()
+        if self.link.peers > 1:
+            what = "is not alone: a second one has dialled in. Give each an endpoint of its own"
         if self.child:
             what = what or self.child.fate()
             return SimulatorLost(f"The simulator {self.spec} {what}.{self.child.last_words()}")
@@ -178,7 +189,7 @@ class Channel:
                 link.read_news()
             frames = link.receive() if events else None
         if link.peers > 1:  # A DEALER would share the requests out between them.
-            raise self.loss("is not alone: a second one has dialled in. Give each an endpoint of its own")
+            raise self.loss()
         if frames is None:
             if link.departures:
                 raise self.loss()

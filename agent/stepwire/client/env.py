@@ -15,6 +15,7 @@ from gymnasium import Env, Space
 from gymnasium.error import ResetNeeded
 
 from stepwire.client.channel import SLICE_SECONDS, Channel
+from stepwire.client.contact import Contact
 from stepwire.client.options import RESET_SECONDS, STEP_SECONDS, LinkOptions, seconds
 from stepwire.client.replies import ReplyReader
 from stepwire.client.session import Session, ill_formed
@@ -42,16 +43,18 @@ class RemoteEnv(Env[Any, Any]):
     def __init__(self, spec: str, copies: int = 1, /, **options: Unpack[LinkOptions]) -> None:
         self._channel = Channel(spec, copies, **options)
         self._session = Session(self._channel)
-        self._finalizer = weakref.finalize(self, self._session.close)
+        self._contact = Contact(self._session)
+        self._finalizer = weakref.finalize(self, self._contact.close)
         self._reset_timeout = seconds(options, "reset_timeout", RESET_SECONDS)
         self._step_timeout = seconds(options, "step_timeout", STEP_SECONDS)
         self._running = self._has_reset = self._warned_of_seed = False
+        self.source, self.options = spec, options
         self.launched = self._channel.launched
 
     @property
     def hello(self) -> Hello:
         """What the simulator says about itself."""
-        return self._session.hello or self.wait_ready()
+        return self._contact.hello or self.wait_ready()
 
     @cached_property
     def observation_space(self) -> Space[Any]:  # type: ignore[override]
@@ -91,19 +94,18 @@ class RemoteEnv(Env[Any, Any]):
     @property
     def restarts(self) -> int:
         """How often the simulator was restarted or rejoined."""
-        return self._session.restarts
+        return self._contact.restarts
 
     def wait_ready(self) -> Hello:
         """Wait for the simulator's hello. If that fails, nothing is left running."""
         self._require_open()
         try:
-            return self._session.greet()
+            return self._contact.greet()
         except BaseException:
             self.close()
             raise
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        self._require_open()
         self.recover()
         self.send_reset(seed, options)
         return self.receive()
@@ -166,7 +168,7 @@ class RemoteEnv(Env[Any, Any]):
             if op == "step":
                 step = self._reader.step(reply)
                 self._running = not (step[2] or step[3])
-                session.fruitless_restarts = 0
+                self._contact.fruitless_restarts = 0
                 return step
             result = self._reader.reset(reply) if op == "reset" else self._reader.picture(reply)
         except ProtocolError as error:
@@ -176,18 +178,15 @@ class RemoteEnv(Env[Any, Any]):
 
     def recover(self, timeout: float | None = None) -> bool:
         """Restart a lost simulator, or await its return. False if the time ran out first: call again."""
-        return self._session.recover(math.inf if timeout is None else timeout)
-
-    def cancel(self) -> None:
-        """From any thread: make the present wait, and all later ones, raise LinkError within 0.1 s."""
-        self._session.cancelled = True
+        self._require_open()
+        return self._contact.recover(math.inf if timeout is None else timeout)
 
     def close(self) -> None:
         self._running = False
         self._finalizer()
 
     def __str__(self) -> str:
-        return f"<RemoteEnv {self._channel.spec}>"
+        return f"<RemoteEnv {self.source}>"
 
     @cached_property
     def _reader(self) -> ReplyReader:
