@@ -13,7 +13,6 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
-import numba
 import numpy as np
 
 from benchmarks.nrr_success import seeds
@@ -24,6 +23,7 @@ from benchmarks.nrr_tasks import (
     Policy,
     RandomLog,
     balances,
+    compiled,
     fitted,
     greedy,
     random_log,
@@ -71,7 +71,7 @@ def peer_policy(agents: list[list[Any]]) -> Policy:
     return policy
 
 
-@numba.njit
+@compiled
 def _sums(
     rows: Array, roots: Array, left: Array, right: Array, feature: Array, cut: Array, value: Array
 ) -> Array:

@@ -4,7 +4,7 @@ python -m benchmarks.nrr_success pendulum|noisy|angle|river|river-2d|hidden [--t
 """
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -69,7 +69,7 @@ def hidden(size: int, trials: int) -> str:
     return f"NRR {river(task, size, trials)}\n        RNRR {shares(task, agents)}\n        {correlations}"
 
 
-TABLES = {
+TABLES: dict[str, tuple[Callable[[int, int], str], Sequence[int], int]] = {
     "pendulum": (lambda size, trials: pendulum(size, trials, 0), PENDULUM_SIZES, 100),
     "noisy": (lambda size, trials: pendulum(size, trials, NOISE), PENDULUM_SIZES, 100),
     "angle": (angle, ANGLE_SIZES, 20),

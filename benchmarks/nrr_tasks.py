@@ -79,10 +79,11 @@ def greedy(agents: Sequence[NRR]) -> Policy:
 
 
 register_jitable(pendulum.acceleration)
-_runge_kutta = numba.njit(pendulum.runge_kutta)
+compiled: Any = numba.njit
+_runge_kutta = compiled(pendulum.runge_kutta)
 
 
-@numba.njit
+@compiled
 def _swing(states: Array, forces: Array) -> None:
     for index in np.ndindex(forces.shape):
         state = states[index]

@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from stepwire.nrr.fitting import FitProgress
 
 
-def _column(name: str, help: str, metavar: str = "COL") -> Any:
+def _column(name: str, help: str, metavar: str = "COL") -> Callable[[options.Command], options.Command]:
     return click.option(f"--{name}", metavar=metavar, help=help)
 
 

@@ -73,6 +73,6 @@ def _matrix(name: str, values: ArrayLike, size: int | None, width: int) -> NDArr
     return array.reshape(-1, width)
 
 
-def _require(name: str, good: NDArray[Any], problem: str) -> None:
+def _require(name: str, good: NDArray[Any] | np.bool_, problem: str) -> None:
     if not good.all():
         raise UsageError(f"{name}[{good.argmin()}] {problem}.")

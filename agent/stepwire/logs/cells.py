@@ -12,14 +12,14 @@ Numbers = NDArray[np.float64]
 
 TRUE_WORDS = ("true", "t", "yes", "y", "on", "wahr", "vrai", "verdadero")
 FALSE_WORDS = ("false", "f", "no", "n", "off", "falsch", "faux", "falso")
-DATES = ("%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%d/%m/%y", "%m/%d/%y", "%d.%m.%y")
+THOUSANDS = {".": ", \xa0\u202f", ",": ". \xa0\u202f"}
+DATES = ("%d %b %Y", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%d/%m/%y", "%m/%d/%y", "%d.%m.%y")
 CLOCKS = (" %H:%M:%S", " %H:%M:%S.%f", " %H:%M", " %I:%M:%S %p", " %I:%M %p", "")
 
 
 def _written_with(column: int, decimal: str) -> str:
-    """SQL for whether a cell is a number with this decimal mark, and perhaps the other between thousands."""
-    thousands = "," if decimal == "." else "."
-    whole = rf"(\d*|[1-9]\d{{0,2}}([{thousands}]\d{{3}})+)"
+    """SQL for whether a cell is a number with this decimal mark, perhaps with its thousands set apart."""
+    whole = rf"(\d*|[1-9]\d{{0,2}}([{THOUSANDS[decimal]}]\d{{3}})+)"
     return rf"regexp_full_match(c{column}, '[-+−]?{whole}([{decimal}]\d*)?([eE][-+]?\d+)?')"
 
 
@@ -27,8 +27,8 @@ class Cells:
     def __init__(self, table: Table, numeric: Sequence[int], decimal: str | None) -> None:
         """The decimal mark is one for all the `numeric` columns; by default they must show which."""
         self._table = table
-        self._commas = table.first(" OR ".join(f"contains(c{column}, ',')" for column in numeric)) is not None
-        self._decimal = decimal or (self._decimal_mark(numeric) if self._commas else ".")
+        commas = table.first(" OR ".join(f"contains(c{column}, ',')" for column in numeric)) is not None
+        self._decimal = decimal or (self._decimal_mark(numeric) if commas else ".")
 
     def _decimal_mark(self, columns: Sequence[int]) -> str:
         table = self._table
@@ -64,11 +64,9 @@ class Cells:
         return "."
 
     def _number(self, column: int) -> str:
-        text = f"replace(c{column}, '−', '-')"
-        if not self._commas and self._decimal == ".":
-            return f"try_cast({text} AS DOUBLE)"
-        plain = f"replace({text}, ',', '')" if self._decimal == "." else f"translate({text}, ',.', '.')"
-        return f"if({_written_with(column, self._decimal)}, try_cast({plain} AS DOUBLE), NULL)"
+        plain = f"translate(c{column}, '−{self._decimal}{THOUSANDS[self._decimal]}', '-.')"
+        number = f"if({_written_with(column, self._decimal)}, try_cast({plain} AS DOUBLE), NULL)"
+        return f"coalesce(try_cast(c{column} AS DOUBLE), {number})" if self._decimal == "." else number
 
     def parsed(self, column: int) -> Numbers:
         """NaN where a cell is no number."""

@@ -22,6 +22,7 @@ from stepwire_protocol.errors import UsageError
 
 # One missing row doubles the usual interval, and jitter should not come near that.
 OUTAGE = 1.5
+RARE = 4
 
 RewardFunction = Callable[..., Any]
 
@@ -199,6 +200,8 @@ def _account(table: Table, columns: Columns, steps: Transitions, actions: Logged
         + ", ".join(f"{label} ({n:,} steps)" for label, n in zip(actions.labels, counts, strict=True))
         + ".",
     ]
+    if rare := [label for label, n in zip(actions.labels, counts, strict=True) if 0 < n < RARE]:
+        notes.append(f"Warning: little is known of {listed(rare)}, taken under {RARE} times. Is it a slip?")
     if moved := np.count_nonzero(actions.distances):
         notes.append(
             f"{moved:,} logged actions were snapped to the nearest: by {actions.distances.sum() / moved:.3g} "

@@ -49,7 +49,7 @@ class Transitions(NamedTuple):
         return len(self.actions)
 
     def take(self, rows: slice) -> Self:
-        return self._make(column[rows] for column in self)
+        return type(self)._make([column[rows] for column in self])
 
     def neighbours(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Each step's previous and next row in its episode. -1 is none, and leads to -1 again."""

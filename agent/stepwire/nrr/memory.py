@@ -70,4 +70,4 @@ class Memory:
             larger[: kept.size] = column
             return larger
 
-        self._store, self._size = Transitions._make(map(roomier, kept)), kept.size
+        self._store, self._size = Transitions._make([roomier(column) for column in kept]), kept.size

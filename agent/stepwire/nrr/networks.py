@@ -113,7 +113,7 @@ class QNetworks(nn.Module):
         hidden = self._first_layer(states)
         if not self.per_action:
             return self._later_layers(torch.baddbmm(hidden, self.action_weight, _for_each(actions, hidden)))
-        outputs = self._later_layers(hidden).unflatten(0, (self.members, self.n_actions))
+        outputs: Tensor = self._later_layers(hidden).unflatten(0, (self.members, self.n_actions))
         return (outputs * actions.T.unsqueeze(1)).sum(dim=1)
 
     def _layer(self, depth: int) -> tuple[Tensor, Tensor]:

@@ -87,7 +87,7 @@ class RecurrentRegression(Regression):
 
     def internal_state(self, observations: Tensor, window: Tensor | None) -> Tensor:
         if window is None:
-            return (self.sensors(observations) @ self.recurrence.F).tanh()
+            return torch.tanh(self.sensors(observations) @ self.recurrence.F)
         steps = window.reshape(-1, self.settings.past, sum(self.step_columns)).transpose(0, 1)
         earlier, actions = steps.split(self.step_columns, dim=2)
         happened = actions.sum(dim=2, keepdim=True)

@@ -63,6 +63,7 @@ SAVED = {
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "decimal commas": SEMICOLONS.replace(".", ","),
     "decimal commas and thousands": SEMICOLONS.replace(".", ",").replace("1400", "1.400"),
+    "spaces in thousands": SEMICOLONS.replace("1400", "1\xa0400"),
     "thousands": CLEAN.replace("1400", '"1,400"'),
     "typographic minus": CLEAN.replace("-", "−"),
     "interleaved": "\n".join([HEADER, *(ROWS[i] for i in (0, 2, 3, 1, 4))]),
@@ -155,6 +156,12 @@ NAMED = {"action_space": spaces.Discrete(3), "action_names": ["shut", "half", "o
 def test_actions_come_from_the_target_or_the_column(read, logged, target, labels, actions):
     log = read(with_actions(*logged), Target(**target))
     assert (log.actions.labels, chosen(log)) == (labels, actions)
+
+
+def test_a_misspelt_action_draws_a_warning(read):
+    log = read(with_actions(*["ferme\u0301", "fermé", "open", "OPEN"] * 2, "opne"))
+    assert log.actions.labels == ["fermé", "open", "opne"]
+    assert "little is known of opne," in log.notes[-1]
 
 
 def test_snapping_is_reported(read):
