@@ -45,6 +45,20 @@ FLAWS = [
     ("short-seq", "large-seq closing", "2^53"),
     ("exits-unanswered", "closing", "lost after close"),
 ]
+PICKY = """
+import gymnasium
+
+class Picky(gymnasium.Env):
+    observation_space, action_space = gymnasium.spaces.Discrete(1), gymnasium.spaces.MultiDiscrete([2, 3])
+    info = {"action_mask": ([1, 0], [0, 1, 1])}
+
+    def reset(self, *, seed=None, options=None):
+        return 0, self.info
+
+    def step(self, action):
+        assert action[0] == 0 < action[1]
+        return 0, 0.0, False, False, self.info
+"""
 
 
 def flawed(flaw):
@@ -94,3 +108,10 @@ def test_a_failure_is_printed_with_its_remedy_and_sets_the_exit_code():
 def test_our_own_server_passes(spec, env_args):
     report = check(spec, steps=450, env_args=env_args)
     assert [verdict for verdict in report.checks if verdict.status in ("fail", "warn")] == []
+
+
+def test_random_play_keeps_to_a_mask_on_each_dimension(tmp_path):
+    (tmp_path / "picky.py").write_text(PICKY)
+    report = check(f"{tmp_path}/picky.py:Picky", steps=100)
+    assert report.passed
+    assert "masks" in [verdict.name for verdict in report.checks if verdict.status == "pass"]

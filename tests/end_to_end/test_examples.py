@@ -89,6 +89,7 @@ def test_the_example_passes_check(spec):
     assert {"determinism", "step-after-end"} <= {each.name for each in report.checks if each.status == "pass"}
 
 
+# Random play earns about -280, 22, 0.5 and -12; the best controllers we know, -35, 500, 25 and -1.7.
 @pytest.mark.parametrize(
     ("spec", "good"), [("python", -50), ("cpp", 475), ("node", 25), ("octave", -3.5)], indirect=["spec"]
 )

@@ -9,7 +9,6 @@ import numpy as np
 from gymnasium import spaces
 
 from stepwire.check.probe import Broken, Doubtful, Episode, Probe, Skipped, expect_error, flag, mask_of, shown
-from stepwire.spaces.actions import ActionSet
 from stepwire.spaces.observations import ObservationLayout, leaves
 from stepwire_protocol.codec import decoder
 from stepwire_protocol.errors import ProtocolError, StepwireError
@@ -114,10 +113,9 @@ def masks(probe: Probe) -> None:
     masked = [(place, reply) for place, reply in _replies(probe) if mask_of(reply) is not None]
     if not masked:
         raise Skipped("The server sends no action_mask.")
-    actions = ActionSet(probe.hello.action_space)
     for place, reply in masked:
         try:
-            allowed = actions.allowed(mask_of(reply))
+            allowed = probe.actions.allowed(mask_of(reply))
         except StepwireError as error:
             raise Broken(f"{place}: {error}") from None
         if not allowed.any() and not flag(reply, "terminated"):

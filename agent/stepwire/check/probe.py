@@ -5,15 +5,16 @@ import secrets
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Unpack
 
 import numpy as np
-from gymnasium import spaces
 
 from stepwire.client import Channel, LinkOptions
 from stepwire.client.options import RESET_SECONDS, seconds
+from stepwire.spaces.actions import ActionSet
 from stepwire_protocol.codec import encoder
-from stepwire_protocol.errors import ProtocolError, SimulatorLost
+from stepwire_protocol.errors import ProtocolError, SimulatorLost, StepwireError
 from stepwire_protocol.messages import Hello, Message, pack, unpack
 
 STEP_TIMEOUT = 10.0
@@ -130,14 +131,18 @@ class Probe:
         episode.actions.append(action)
         return episode.replies[-1]
 
+    @cached_property
+    def actions(self) -> ActionSet:
+        return ActionSet(self.hello.action_space)
+
     def action(self, episode: Episode) -> Any:
         """A random action that the last mask allows, as it goes on the wire."""
         space = self.hello.action_space
         action, mask = space.sample(), mask_of(episode.replies[-1])
         # An ill-formed mask is for the rule on masks to report.
-        with suppress(AssertionError, ValueError, TypeError):
-            if mask is not None and isinstance(space, spaces.Discrete):
-                action = space.sample(mask=np.array(mask, np.int8))
+        with suppress(StepwireError):
+            if mask is not None and (allowed := np.flatnonzero(self.actions.allowed(mask))).size:
+                action = self.actions.action(space.np_random.choice(allowed))
         return encoder(space, "action", lists=True)(action)
 
 

@@ -36,7 +36,7 @@ def draw_curves(
     filled = list(dict.fromkeys(name for run in runs for name in run if np.isfinite(run[name]).any()))
     if not filled:
         raise UsageError(f"{folders[0].path} has no metrics yet. Let it run for longer.")
-    # A fit counts its own rounds, in the first column.
+    # A fitted run counts only its updates, in the first column.
     x = x if x in filled else filled[0]
     shown = [name for name in columns if name in filled] if columns else _usual_columns(filled, x)
     if not shown or (unknown := [name for name in columns if name not in filled and name not in TITLES]):
