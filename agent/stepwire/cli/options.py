@@ -75,22 +75,13 @@ def _reserve_stdout(ctx: click.Context, param: click.Parameter, wanted: bool) ->
     return wanted
 
 
-env_args = click.option(
-    "--env-arg",
-    "env_args",
-    multiple=True,
-    metavar="KEY=VALUE",
-    callback=_pairs,
-    help="An argument for the environment's factory. The value is TOML if it parses, else a string.",
+_pairs_option = functools.partial(click.option, multiple=True, metavar="KEY=VALUE", callback=_pairs)
+_AS_TOML = "The value is TOML if it parses, else a string."
+
+env_args = _pairs_option(
+    "--env-arg", "env_args", help=f"An argument for the environment's factory. {_AS_TOML}"
 )
-settings = click.option(
-    "--set",
-    "settings",
-    multiple=True,
-    metavar="KEY=VALUE",
-    callback=_pairs,
-    help="A setting of the learner. The value is TOML if it parses, else a string.",
-)
+settings = _pairs_option("--set", "settings", help=f"A setting of the learner. {_AS_TOML}")
 config = click.option(
     "--config", type=PATH, metavar="FILE.toml", help="The learner's settings, as TOML. --set overrides them."
 )
@@ -108,12 +99,10 @@ checkpoint = click.option(
     callback=_checkpoint,
     help="Which of the run's checkpoints to use.",
 )
-network = click.option(
+network = _pairs_option(
     "--set",
     "settings",
-    multiple=True,
     metavar="network=FILE.py:FACTORY",
-    callback=_pairs,
     help="The custom network that the agent was trained with. It is never imported unasked.",
 )
 steps = click.option("--steps", type=POSITIVE, metavar="N", help="Stop when the run has this many steps.")

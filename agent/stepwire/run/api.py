@@ -8,7 +8,7 @@ from dataclasses import fields
 from typing import Any
 
 from stepwire.agent import Agent
-from stepwire.client import open_env
+from stepwire.client import RemoteEnv, open_env
 from stepwire.run.config import EPISODE_CAP, Plan, RunConfig
 from stepwire.run.evaluation import EPISODES, Evaluation, begin_episodes, summarise
 from stepwire.run.folder import PathLike, Row, RunFolder
@@ -37,6 +37,7 @@ def train(
     `plan` takes `steps`, `episodes`, `stop_at`, `eval_every`, `episode_cap`, `checkpoint_every`, `keep` and
     `tensorboard`, as the command does. Without one of the first three, it learns until Ctrl-C. `seed`, the
     agent's by default, seeds the episodes. `callback` gets each row of metrics, and returns True to stop.
+    A launched environment is evaluated on a second launch, and any other on `eval_env`.
     """
     envs: list[Any] = list(env) if isinstance(env, list | tuple) else [env]
     if not envs or not all(hasattr(each, "step") for each in envs):
@@ -47,9 +48,13 @@ def train(
     resolved = Plan(**plan)
     seed = agent.seed if seed is None else _checked_seed(seed)
     RunFolder.check_free(out, overwrite)
+    origin = _origin(envs)
     with ExitStack() as stack:
         if isinstance(eval_env, str):
+            origin["eval_env"] = eval_env
             eval_env = stack.enter_context(open_env(eval_env))
+        elif resolved.evaluates and eval_env is None and origin and envs[0].launched:
+            eval_env = stack.enter_context(open_env(envs[0].source, **envs[0].options))
         if resolved.evaluates and eval_env is None:
             raise UsageError(
                 "eval_every and stop_at need a second instance of the environment, as eval_env=."
@@ -61,7 +66,7 @@ def train(
             check_match(agent, each)
         folder = None
         if out is not None:
-            config = RunConfig.of(agent, seed=seed, plan=resolved)
+            config = RunConfig.of(agent, seed=seed, plan=resolved, **origin)
             folder = stack.enter_context(RunFolder.create(out, config, overwrite))
         session = Session(agent, envs, resolved, seed, folder, eval_env)
         session.on_row = callback
@@ -99,6 +104,14 @@ def attach_recorder(session: Session, path: PathLike, stack: ExitStack) -> None:
     for seat in session.loop.seats:
         if seat.playing:
             recorder.start(seat.number, seat.observation)
+
+
+def _origin(envs: list[Any]) -> dict[str, Any]:
+    """What the run folder can say about the environments, so that `eval` and `resume` find them again."""
+    if not all(isinstance(env, RemoteEnv) for env in envs):
+        return {}
+    first, *others = (env.source for env in envs)
+    return {"env": first, "other_envs": others, "env_args": dict(envs[0].options.get("env_args") or {})}
 
 
 def _checked_seed(seed: Any) -> int:

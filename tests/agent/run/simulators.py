@@ -69,11 +69,3 @@ def agent_for(env, **settings):
 def learned(agent):
     """All that an agent has learned, in a form that can be compared bit for bit."""
     return {name: array.tobytes() for name, array in agent.snapshot().arrays.items()}
-
-
-def eventually(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.02)
-    return value

@@ -159,3 +159,9 @@ def test_the_shown_settings_are_a_config_file(cli, algo):
     Path("all.toml").write_text(cli(*show, "--preset", "paper").out)
     assert cli(*show, "--config", "all.toml", "--json").json == cli(*show, "--preset", "paper", "--json").json
     assert cli(*show, "--config", "all.toml").out != cli(*show).out
+
+
+def test_a_run_made_from_python_knows_its_launched_environment(cli):
+    with stepwire.launch("CartPole-v1", env_args={"max_episode_steps": 5}) as env:
+        assert stepwire.train(agent_for(env), env, stop_at=5, out="run")["eval_return"] == 5
+    assert cli("eval", "run", "--json").json["lengths"] == [5] * 10

@@ -18,7 +18,8 @@ from benchmarks import kills
 from stepwire.live.control_socket import ask
 from stepwire.run import RunFolder
 from stepwire_protocol.errors import UsageError
-from tests.agent.run.simulators import WALK, Walk, agent_for, eventually, learned
+from tests.agent.run.simulators import WALK, Walk, agent_for, learned
+from tests.wire import eventually
 
 QUICK = ["--preset", "streaming", "--seed", "0", "--out", "run"]
 ENDPOINT = "ipc://plant"
