@@ -58,12 +58,13 @@ def one(keep: Keep, title: str = "CartPole-v1") -> None:
     ours = {
         "lane": stepper(keep(launch("CartPole-v1"))),
         "ZeroMQ alone": stepper(keep(launch("CartPole-v1", lane=False))),
+        "bare REQ/REP, spinning": stepper(keep(wire_peers.req_rep(spin=True))),
+        "in process": stepper(make_env("CartPole-v1", {})),
     }
     peers = {
         "AsyncVectorEnv": async_vector(keep, "CartPole-v1", 1, {}),
-        "REQ/REP": stepper(keep(wire_peers.blocking_req_rep())),
+        "REQ/REP": stepper(keep(wire_peers.req_rep())),
         "dm_env_rpc": keep(wire_peers.dm_env_rpc()),
-        "in process": stepper(make_env("CartPole-v1", {})),
     }
     compare(title, ours, peers)
 

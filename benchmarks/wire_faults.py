@@ -221,13 +221,12 @@ def fuzz_agent(frames: int) -> Counter[str]:
 
         with repeated(answer):
             while counts["frames"] < frames:
-                with (
-                    attempt(connect, socket.get_string(zmq.LAST_ENDPOINT)) or contextlib.nullcontext() as env
-                ):
-                    for _ in range(20 if env else 0):
-                        result = attempt(env.reset)
-                        while result and not any(result[2:4]):
-                            result = attempt(env.step, Medley.example)
+                if env := attempt(connect, socket.get_string(zmq.LAST_ENDPOINT)):
+                    with env:
+                        for _ in range(20):
+                            result = attempt(env.reset)
+                            while result and not any(result[2:4]):
+                                result = attempt(env.step, Medley.example)
     return counts
 
 

@@ -2,9 +2,12 @@
 
 import contextlib
 import multiprocessing
+import os
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import gymnasium
@@ -13,6 +16,7 @@ import numpy as np
 import zmq
 
 Step = Callable[[int], Any]
+EVENTS, POLLIN = int(zmq.EVENTS), int(zmq.POLLIN)
 OBSERVATION, REWARD, ACTION = 1, 2, 1
 
 
@@ -60,23 +64,30 @@ def _served(target: Callable[[str], None]) -> Iterator[str]:
             process.join()
 
 
-def _serve_rep(path: str) -> None:
+def _receive(socket: zmq.Socket[bytes], spin: bool) -> Any:
+    give_up = time.perf_counter() + 0.001
+    while spin and not int(socket.get(EVENTS)) & POLLIN and time.perf_counter() < give_up:
+        os.sched_yield()
+    return msgpack.unpackb(socket.recv())
+
+
+def _serve_rep(spin: bool, path: str) -> None:
     env = gymnasium.make("CartPole-v1", disable_env_checker=True)
     socket = zmq.Context().socket(zmq.REP)
     socket.bind(f"ipc://{path}")
     while True:
-        request = msgpack.unpackb(socket.recv())
+        request = _receive(socket, spin)
         result: Any = env.step(request["action"]) if "action" in request else env.reset(seed=request["seed"])
         socket.send(msgpack.packb([result[0].tobytes(), *result[1:]]))
 
 
 class _ReqEnv:
-    def __init__(self, socket: zmq.Socket[bytes]) -> None:
-        self.socket = socket
+    def __init__(self, socket: zmq.Socket[bytes], spin: bool) -> None:
+        self.socket, self.spin = socket, spin
 
     def call(self, request: dict[str, Any]) -> Any:
         self.socket.send(msgpack.packb(request))
-        observation, *rest = msgpack.unpackb(self.socket.recv())
+        observation, *rest = _receive(self.socket, self.spin)
         return np.frombuffer(observation, np.float32), *rest
 
     def reset(self, seed: int | None = None) -> Any:
@@ -87,11 +98,15 @@ class _ReqEnv:
 
 
 @contextlib.contextmanager
-def blocking_req_rep() -> Iterator[Any]:
-    """CartPole behind a plain blocking REQ/REP loop over ipc, with no checks at all."""
-    with _served(_serve_rep) as path, zmq.Context() as context, context.socket(zmq.REQ) as socket:
+def req_rep(spin: bool = False) -> Iterator[Any]:
+    """CartPole behind a plain REQ/REP loop over ipc, with no checks. Spinning, it shows libzmq's floor."""
+    with (
+        _served(partial(_serve_rep, spin)) as path,
+        zmq.Context() as context,
+        context.socket(zmq.REQ) as socket,
+    ):
         socket.connect(f"ipc://{path}")
-        yield _ReqEnv(socket)
+        yield _ReqEnv(socket, spin)
 
 
 def _serve_dm_env_rpc(path: str) -> None:

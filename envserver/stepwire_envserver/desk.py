@@ -61,6 +61,10 @@ class Desk:
                 given, client = client, None
                 raise fields.misfit("client", f"a string of 1 to {MAX_CLIENT_LENGTH} characters", given)
             seq = fields.integer(message.get("seq"), "seq", 0, MAX_SEQ)
+            if self._running and client == self._client and seq > self._seq and message.get("op") == "step":
+                request = Request("step", self._decode_action(message.get("action")))
+                self._seq, self._route, self._reply, self.pending = seq, route, None, "step"
+                return request
             return self._admit(message, client, seq, route)
         except ProtocolError as error:
             reply = error_reply(client, seq, "bad_request", str(error))
@@ -80,6 +84,7 @@ class Desk:
                 self._running = running
 
     def _admit(self, message: Message, client: str, seq: int, route: Route) -> Request | None:
+        """Everything but the next step of the running episode."""
         op = message.get("op")
         if op not in OPERATIONS:
             raise fields.misfit("op", f"one of {', '.join(OPERATIONS)}", op)
@@ -104,9 +109,7 @@ class Desk:
 
     def _read(self, op: str, message: Message, known: bool) -> Request:
         if op == "step":
-            if not (known and self._running):
-                raise Refusal("no_episode", "this client has no episode running; send reset first")
-            return Request(op, self._decode_action(message.get("action")))
+            raise Refusal("no_episode", "this client has no episode running; send reset first")
         if op == "render" and not self._rendering:
             raise Refusal("unsupported", "this simulator does not render")
         if op == "render" and not (known and self._holding):
@@ -121,9 +124,10 @@ class Desk:
         return Request(op, seed=seed, options=options or None)
 
     def _repeat(self, seq: int, route: Route) -> None:
-        # A lane loses nothing, and a reply that was sent over it may point into memory that has changed.
-        if seq < self._seq or isinstance(route, Lane) or isinstance(self._route, Lane):
-            raise Refusal("stale", f"seq {seq} is not above the last one, {self._seq}")
+        if seq < self._seq:
+            raise Refusal("stale", f"seq {seq} is below the last one, {self._seq}")
+        if isinstance(route, Lane) or isinstance(self._route, Lane):
+            return  # A lane loses no reply, and one sent over it may point into memory that has changed.
         self._route = route
         if self._reply is not None:  # Otherwise the first copy awaits its tick, and is answered then.
             route.send(self._reply)

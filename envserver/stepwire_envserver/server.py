@@ -82,16 +82,21 @@ class Server:
 
     def receive(self, timeout: float = math.inf) -> Request | None:
         """The next request to execute, or None if the time is up. Other messages are answered here."""
-        link, request = self._link, None
+        link, lanes, request = self._link, self._lanes, None
         until = time.perf_counter() + timeout
         while True:
             if link.stirred and (request := self._read_link()):
                 return request
             for descriptor in self.waiter.wait(0 if link.stirred else timeout):
-                if descriptor in self._lanes:
-                    request = request or self._read_lane(descriptor)
+                if request:
+                    break  # The rest stay ready.
+                if lane := lanes.get(descriptor):
+                    if (frame := lane.receive()) is not None:
+                        request = self._desk.admit(frame, lane)
+                    elif lane.ended:
+                        self._drop(lane)
                 elif descriptor == link.descriptor:
-                    request = request or self._read_link()
+                    request = self._read_link()
                 else:
                     self._read_news()
             if request or (timeout := until - time.perf_counter()) <= 0:
@@ -114,9 +119,8 @@ class Server:
             reply = {"observation": self._encode(observation)}
             running = True
             if desk.pending == "step":
-                reply["reward"] = fields.number(reward, "reward")
-                reply["terminated"] = terminated = fields.flag(terminated, "terminated")
-                reply["truncated"] = truncated = fields.flag(truncated, "truncated")
+                reward, terminated, truncated = fields.outcome(reward, terminated, truncated)
+                reply["reward"], reply["terminated"], reply["truncated"] = reward, terminated, truncated
                 running = not (terminated or truncated)
             if timing:
                 reply.update(timing)
@@ -166,14 +170,9 @@ class Server:
             self._desk.admit(frames[-1], _Envelope(self._link, frames[:-1], self._pack)) if frames else None
         )
 
-    def _read_lane(self, descriptor: int) -> Request | None:
-        route = self._lanes[descriptor]
-        if (frame := route.receive()) is not None:
-            return self._desk.admit(frame, route)
-        if route.ended:
-            self._lanes.pop(descriptor).close()
-            self.waiter.watch(self._link.descriptors, self._lanes.values())
-        return None
+    def _drop(self, lane: Lane) -> None:
+        self._lanes.pop(lane.descriptor).close()
+        self.waiter.watch(self._link.descriptors, self._lanes.values())
 
     def _join_lane(self, name: Any) -> bool:
         if any(name == joined.name for joined in self._lanes.values()):

@@ -1,6 +1,7 @@
 """Values of a space, to and from what msgpack carries. Each space's function is built once."""
 
 import math
+import struct
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -37,7 +38,9 @@ def _converter(
         return for_array(space, name)
     if isinstance(space, spaces.Discrete):
         first, last = int(space.start), int(space.start) + int(space.n) - 1
-        return lambda raw: fields.integer(raw, name, first, last)
+        return lambda raw: (
+            raw if type(raw) is int and first <= raw <= last else fields.integer(raw, name, first, last)
+        )
     if isinstance(space, spaces.Text):
         return lambda raw: _text(raw, name, space)
     if isinstance(space, spaces.Dict):
@@ -111,8 +114,13 @@ def _array_decoder(space: ArraySpace, name: str) -> Convert:
     dtype, shape = _layout(space)
     size = math.prod(shape) * dtype.itemsize
     check = _checker(space)
+    # For a few floats, a sum shows NaN and infinity sooner than any call into numpy.
+    few_floats = dtype.kind == "f" and math.prod(shape) <= fields.SUMMED_UP_TO
+    numbers = struct.Struct(f"{math.prod(shape)}{dtype.char}").unpack if few_floats else None
 
     def decode(raw: Any) -> Array:
+        if numbers and type(raw) is bytes and len(raw) == size and math.isfinite(sum(numbers(raw))):
+            return np.ndarray(shape, dtype, bytearray(raw))
         if type(raw) is bytes or type(raw) is np.ndarray:
             if len(raw) != size:
                 raise ProtocolError(f"{name} must be {size} bytes, {dtype} {shape}, but is {len(raw)}")

@@ -20,7 +20,7 @@ def misfit(name: str, wanted: str, raw: Any) -> ProtocolError:
 
 
 def _scalar(raw: Any) -> Any:
-    if isinstance(raw, np.ndarray | np.generic) and raw.size == 1:
+    if isinstance(raw, (np.ndarray, np.generic)) and raw.size == 1:
         return raw.item()
     return raw[0] if isinstance(raw, list) and len(raw) == 1 else raw
 
@@ -36,19 +36,24 @@ def integer(raw: Any, name: str, low: int, high: int) -> int:
 
 
 def number(raw: Any, name: str) -> float:
-    value = raw if type(raw) is float else _scalar(raw)
+    value = _scalar(raw)
     if isinstance(value, (float, int)) and math.isfinite(value):
         return float(value)
     raise misfit(name, "a finite number", raw)
 
 
 def flag(raw: Any, name: str) -> bool:
-    if type(raw) is bool:
-        return raw
     value = _scalar(raw)
     if isinstance(value, int | float) and value in (0, 1):
         return bool(value)
     raise misfit(name, "true or false", raw)
+
+
+def outcome(reward: Any, terminated: Any, truncated: Any) -> tuple[float, bool, bool]:
+    """What a step gives beside its observation."""
+    if type(reward) is float and type(terminated) is type(truncated) is bool and math.isfinite(reward):
+        return reward, terminated, truncated
+    return number(reward, "reward"), flag(terminated, "terminated"), flag(truncated, "truncated")
 
 
 def text(raw: Any, name: str) -> str:

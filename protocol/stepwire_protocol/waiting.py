@@ -9,17 +9,15 @@ from collections.abc import Iterable
 from stepwire_protocol.lane import Lane
 
 SPIN_SECONDS = 400e-6
-# A yield this long means that a busy process took the core for its whole time slice.
-CROWDED_SECONDS = 1e-3
-# A yield this short means that nobody wants the core. A lane's spin then holds it for a while.
-ALONE_SECONDS, HOLD_SECONDS = 6e-6, 100e-6
+SPUN_PERIOD = 2e-3
+# How long a yield takes shows who else wants the core: nobody, or a busy process for its whole time slice.
+ALONE_SECONDS, CROWDED_SECONDS = 6e-6, 1e-3
+# System calls slow a lane down, so with a core to itself it yields, and polls descriptors, only this often.
+HOLD_SECONDS, LOOK_SECONDS = 100e-6, 1e-3
 MAX_TURNS_GIVEN = 4  # More in one wait means that the core is only being passed among other spinners.
+MAX_SHARED_WAITS = 8
 LONGEST_REST = 1.0
 NAP_SECONDS = 100e-6
-SPUN_PERIOD = 2e-3
-LOOK_SECONDS = (
-    200e-6  # While lanes are busy, descriptors are polled only this often: a poll is a system call.
-)
 
 clock = time.perf_counter
 
@@ -29,7 +27,7 @@ class Waiter:
 
     def __init__(self, descriptors: Iterable[int] = ()) -> None:
         self.spin_seconds = SPIN_SECONDS
-        self._slow_waits = 0
+        self._slow_waits = self._shared_waits = 0
         self._rest_until = self._rest = self._next_look = self._next_yield = 0.0
         self.watch(descriptors)
 
@@ -45,7 +43,9 @@ class Waiter:
         ready = self._look(began)
         if ready or timeout <= 0:
             return ready
-        if self._slow_waits < 2 and began > self._rest_until:
+        if self._shared_waits > MAX_SHARED_WAITS:
+            self._shared_waits = 1  # Two spinners stay on one core, but a sleeper is woken on an idle one.
+        elif self._slow_waits < 2 and began > self._rest_until:
             ready = self._spin(began, began + (timeout if timeout < self.spin_seconds else self.spin_seconds))
             if ready:
                 self._slow_waits = 0
@@ -59,7 +59,8 @@ class Waiter:
 
     def _spin(self, now: float, until: float) -> list[int]:
         turns_given = 0
-        while now < until and turns_given < MAX_TURNS_GIVEN:
+        ready: list[int] = []
+        while not ready and now < until and turns_given < MAX_TURNS_GIVEN:
             if now >= self._next_yield:
                 os.sched_yield()  # Without this, the spin starves ZeroMQ's I/O thread, or the peer.
                 away = clock() - now
@@ -67,12 +68,12 @@ class Waiter:
                     self._note_crowding(now + away, away)
                 if away > ALONE_SECONDS:
                     turns_given += 1
-                elif self._lanes:
+                elif self._lanes and not self._shared_waits:
                     self._next_yield = now + HOLD_SECONDS
-            if ready := self._look(now):
-                return ready
+            ready = self._look(now)
             now = clock()
-        return []
+        self._shared_waits = self._shared_waits + 1 if turns_given and self._lanes else 0
+        return ready
 
     def _look(self, now: float) -> list[int]:
         ready = []
@@ -96,14 +97,18 @@ class Waiter:
         self._rest_until = now + self._rest
 
     def _block(self, until: float) -> list[int]:
+        # A lane's peer can be interrupted between posting its mail and ringing, so look now and then.
+        longest = 0.25 if self._lanes else 3600
         for lane in self._lanes:
             lane.doze()
         try:
-            ready = [lane.descriptor for lane in self._lanes if lane.has_mail()]
-            while not ready and (left := until - clock()) > 0:
+            while not (ready := [lane.descriptor for lane in self._lanes if lane.has_mail()]):
+                if (left := until - clock()) <= 0:
+                    break
                 if left < 1e-3:  # poll counts in milliseconds, which is too coarse for a real-time tick.
                     time.sleep(min(left, NAP_SECONDS))
-                ready = self._poll(math.floor(min(left, 3600) * 1e3))
+                if ready := self._poll(math.floor(min(left, longest) * 1e3)):
+                    break
             return ready
         finally:
             for lane in self._lanes:

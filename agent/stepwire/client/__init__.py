@@ -2,8 +2,9 @@
 
 import contextlib
 import os
+import resource
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Unpack
+from typing import Any, Unpack
 
 from stepwire.client.channel import Channel
 from stepwire.client.env import RemoteEnv, wait_any
@@ -30,6 +31,7 @@ __all__ = [
 ]
 
 MAX_ENVS = 4096
+FILES_EACH, FILES_BESIDES = 14, 24
 
 
 def open_env(spec: str, **options: Unpack[LinkOptions]) -> RemoteEnv:
@@ -91,7 +93,7 @@ def start_envs(specs: Iterable[str], **options: Unpack[LinkOptions]) -> list[Rem
 
 
 def _specs(spec: object, n: int) -> list[str]:
-    specs = list(spec) if isinstance(spec, list | tuple) else [spec]
+    specs: list[Any] = list(spec) if isinstance(spec, list | tuple) else [spec]
     if not specs or not all(isinstance(each, str) for each in specs):
         raise UsageError(f"Name the environment by a string, such as 'file.py:MyEnv', not {spec!r}.")
     if not isinstance(n, int) or not 1 <= n <= MAX_ENVS:
@@ -103,6 +105,11 @@ def _specs(spec: object, n: int) -> list[str]:
 
 
 def _start(specs: list[str], sizes: list[int], options: LinkOptions) -> list[RemoteEnv]:
+    allowed, needed = resource.getrlimit(resource.RLIMIT_NOFILE)[0], FILES_EACH * len(specs) + FILES_BESIDES
+    if 0 < allowed < needed:  # libzmq aborts the process when it runs out.
+        raise UsageError(
+            f"{len(specs)} simulators need more than {allowed} open files. Run `ulimit -n {needed}` first."
+        )
     envs: list[RemoteEnv] = []
     with _closed_on_error(envs):
         for spec, size in zip(specs, sizes, strict=True):

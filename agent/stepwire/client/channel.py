@@ -5,6 +5,8 @@ import logging
 import math
 import tempfile
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Self, Unpack
 
@@ -44,6 +46,7 @@ class Channel:
         self.connect_timeout = seconds(options, "connect_timeout", patience)
         self.endpoint = spec.removeprefix("listen:")
         self.child: Child | None = None
+        self.lane: Lane | None = None
         self.waiter = Waiter()
         self._cleanup = contextlib.ExitStack()
         self.open()
@@ -74,6 +77,7 @@ class Channel:
     def use(self, lane: Lane | None) -> None:
         """Carry all further frames over the lane, or with None over ZeroMQ."""
         self.lane = lane
+        self.send: Callable[[bytes], None] = lane.send if lane else partial(self.link.send, DELIMITER)
         self.pack = lane.pack if lane else messages.packer()
         self.unpack = lane.unpack if lane else messages.unpack
         # A lane ends when its simulator does, so it is all that needs watching.
@@ -81,12 +85,6 @@ class Channel:
         self.waiter.watch(self.descriptors, [lane] if lane else [])
         if lane:
             self._cleanup.callback(lane.close)
-
-    def send(self, frame: bytes) -> None:
-        if self.lane:
-            self.lane.send(frame)
-        else:
-            self.link.send(DELIMITER, frame)
 
     def poll(self, timeout: float) -> bytes | None:
         """A frame, or None when anything else happens or the time is up. Raises SimulatorLost."""
@@ -133,9 +131,8 @@ class Channel:
 
     def close(self, grace: float = GRACE_SECONDS) -> None:
         """`grace` is how long a child may take to end before it is killed."""
-        self.lane = None
-        self.pack, self.unpack = messages.pack, messages.unpack
-        self.waiter.watch([])
+        if self.lane:
+            self.use(None)  # Lets go of its memory.
         with self._cleanup:
             if child := self.child:
                 self.child = None

@@ -25,6 +25,7 @@ from stepwire_protocol.info import packable
 from stepwire_protocol.messages import Hello, Message
 from stepwire_protocol.waiting import Waiter
 
+ABANDON_SECONDS = 1.0
 log = logging.getLogger("stepwire.link")
 
 
@@ -126,14 +127,15 @@ class RemoteEnv(Env[Any, Any]):
         return self.receive()
 
     def send_reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> None:
-        """Ask for a new episode. The reply to a request that is still open is awaited and dropped."""
+        """Ask for a new episode. A request that is still open is abandoned."""
         request: Message = {"op": "reset"}
         if seed is not None:
             request["seed"] = self._take_seed(seed)
         if options:
             request["options"] = packable(options)
         self._prepare()
-        if self._session.op:
+        # The wait is bounded because a KeyboardInterrupt may have struck after the reply was read.
+        if self.ready(ABANDON_SECONDS):
             with contextlib.suppress(StepFault):
                 self.receive()
         self._running, self._has_reset = False, True

@@ -31,13 +31,8 @@ class ReplyReader:
         info = self.info(reply["info"]) if "info" in reply else {}
         if get("ticks") is not None:
             self._add_timing(reply, info)
-        return (
-            self._observation(get("observation")),
-            fields.number(get("reward"), "reward"),
-            fields.flag(get("terminated"), "terminated"),
-            fields.flag(get("truncated"), "truncated"),
-            info,
-        )
+        reward, terminated, truncated = fields.outcome(get("reward"), get("terminated"), get("truncated"))
+        return self._observation(get("observation")), reward, terminated, truncated, info
 
     def picture(self, reply: Message) -> Array:
         lengths = fields.items(reply.get("shape"))

@@ -45,7 +45,9 @@ class RemoteVectorEnv(VectorEnv[Any, Any, Any]):
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         """`seed` is a list, or one integer to count up from. `options["reset_mask"]` picks some only."""
         count = self.num_envs
-        seeds = [seed] * count if seed is None else seed if np.iterable(seed) else range(seed, seed + count)
+        seeds: Any = [None] * count if seed is None else seed
+        if isinstance(seed, int | np.integer):
+            seeds = range(seed, seed + count)
         options = dict(options or {})
         mask = options.pop("reset_mask", [True] * count)
         if len(seeds) != count or len(mask) != count:
@@ -60,7 +62,9 @@ class RemoteVectorEnv(VectorEnv[Any, Any, Any]):
             part.send_reset({i: own for i, own in enumerate(seeds[span]) if mask[span][i]}, options)
         self._receive(chosen)
         observations, *_, infos = zip(*self._steps, strict=True)
-        fresh = [info if wanted else {} for info, wanted in zip(infos, mask, strict=True)]
+        fresh: list[dict[str, Any]] = [
+            info if wanted else {} for info, wanted in zip(infos, mask, strict=True)
+        ]
         return self._batch(observations), self._merge(fresh)
 
     def step(self, actions: Any) -> Any:

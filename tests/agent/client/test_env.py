@@ -1,6 +1,10 @@
+import contextlib
+import itertools
 import multiprocessing
 import os
+import re
 import signal
+import subprocess
 import sys
 import warnings
 from functools import partial
@@ -119,6 +123,29 @@ def test_misuse_is_explained_and_costs_nothing():
         env.reset()
 
 
+@both_ways
+def test_a_reset_works_after_an_interrupt_at_any_moment(lane, monkeypatch):
+    monkeypatch.setattr("stepwire.client.env.ABANDON_SECONDS", 0.01)
+
+    def interrupt_at(moment):
+        lines = itertools.count()
+
+        def trace(frame, event, argument):
+            if event == "line" and "stepwire" in frame.f_globals["__name__"] and next(lines) == moment:
+                raise KeyboardInterrupt
+            return trace
+
+        return trace
+
+    with launch(MOODY, lane=lane) as env:
+        for moment in range(200):
+            assert env.reset(seed=moment)[1]["seed"] == moment
+            sys.settrace(interrupt_at(moment))
+            with contextlib.suppress(KeyboardInterrupt):
+                env.step(GOOD)
+            sys.settrace(None)
+
+
 @pytest.mark.parametrize(
     ("attempt", "reason"),
     [
@@ -139,6 +166,16 @@ def test_misuse_is_explained_and_costs_nothing():
 def test_a_mistake_in_opening_is_explained(attempt, reason):
     with pytest.raises(UsageError, match=reason):
         attempt()
+
+
+def test_too_few_open_files_are_explained_and_the_remedy_works():
+    def start(limit):
+        code = 'from stepwire.client import open_envs; open_envs("grid-5x6", 4)'
+        script = f"ulimit -n {limit}; {sys.executable} -c '{code}'"
+        return subprocess.run(script, shell=True, capture_output=True, text=True)
+
+    advised = re.search(r"ulimit -n (\d+)", start(30).stderr.splitlines()[-1])[1]
+    assert start(advised).returncode == 0
 
 
 def test_a_plain_rep_server_is_enough_and_an_ignored_seed_is_pointed_out(caplog):
