@@ -13,9 +13,9 @@ from stepwire_envserver.desk import Request
 from stepwire_envserver.server import Server
 from stepwire_protocol import codec, fields
 from stepwire_protocol.errors import ProtocolError, UsageError
-from stepwire_protocol.waiting import spin_for_period
 
 SHORTEST_PERIOD = 1e-4
+UNWATCHED_SECONDS = 0.02  # With the action in hand, other messages can wait this long, and the core is free.
 log = logging.getLogger("stepwire.server")
 
 
@@ -56,9 +56,11 @@ class Clock:
 
     def run(self) -> None:
         gc.freeze()  # A full collection over all that was imported would take many periods.
-        self._server.waiter.spin_seconds = spin_for_period(self._period)
         while True:
-            if request := self._server.receive(self._next_tick - time.perf_counter()):
+            left = self._next_tick - time.perf_counter()
+            if self._order and 0 < left < UNWATCHED_SECONDS:
+                time.sleep(left)
+            elif request := self._server.receive(left):
                 self._take(request)
             if time.perf_counter() >= self._next_tick:
                 self._tick()

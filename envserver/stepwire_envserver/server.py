@@ -63,7 +63,7 @@ class Server:
             keys = None  # The launching agent's socket is private, and has none.
         self._link = Link(zmq.ROUTER, connect or bind or DEFAULT_ENDPOINT, not connect, keys, insecure)
         self.endpoint = self._link.endpoint
-        self.waiter = Waiter(self._link.descriptors)
+        self._waiter = Waiter(self._link.descriptors)
         log.info("Dialling %s" if connect else "Serving on %s", self.endpoint)
 
     def exchange(
@@ -87,7 +87,7 @@ class Server:
         while True:
             if link.stirred and (request := self._read_link()):
                 return request
-            for descriptor in self.waiter.wait(0 if link.stirred else timeout):
+            for descriptor in self._waiter.wait(0 if link.stirred else timeout):
                 if request:
                     break  # The rest stay ready.
                 if lane := lanes.get(descriptor):
@@ -172,7 +172,7 @@ class Server:
 
     def _drop(self, lane: Lane) -> None:
         self._lanes.pop(lane.descriptor).close()
-        self.waiter.watch(self._link.descriptors, self._lanes.values())
+        self._waiter.watch(self._link.descriptors, self._lanes.values())
 
     def _join_lane(self, name: Any) -> bool:
         if any(name == joined.name for joined in self._lanes.values()):
@@ -180,7 +180,7 @@ class Server:
         route = join(name) if isinstance(name, str) and len(self._lanes) < MAX_LANES else None
         if route:
             self._lanes[route.descriptor] = route
-            self.waiter.watch(self._link.descriptors, self._lanes.values())
+            self._waiter.watch(self._link.descriptors, self._lanes.values())
         return route is not None
 
     def _read_news(self) -> None:

@@ -59,7 +59,7 @@ def _text(raw: Any, name: str, space: spaces.Text) -> str:
 
 
 def _named(raw: Any, name: str, parts: dict[str, Convert]) -> dict[str, Any]:
-    values = raw if isinstance(raw, Mapping) else fields.mapping(raw, name)
+    values = raw if isinstance(raw, (dict, Mapping)) else fields.mapping(raw, name)
     return {key: convert(values.get(key)) for key, convert in parts.items()}
 
 
@@ -115,7 +115,7 @@ def _array_decoder(space: ArraySpace, name: str) -> Convert:
     size = math.prod(shape) * dtype.itemsize
     check = _checker(space)
     # For a few floats, a sum shows NaN and infinity sooner than any call into numpy.
-    few_floats = dtype.kind == "f" and math.prod(shape) <= fields.SUMMED_UP_TO
+    few_floats = dtype.kind == "f" and math.prod(shape) <= fields.FEW
     numbers = struct.Struct(f"{math.prod(shape)}{dtype.char}").unpack if few_floats else None
 
     def decode(raw: Any) -> Array:
@@ -137,7 +137,7 @@ def _array_decoder(space: ArraySpace, name: str) -> Convert:
 def _checker(space: ArraySpace) -> Callable[[Array, str], None] | None:
     if isinstance(space, spaces.MultiDiscrete):
         low, high = space.start, space.start + (space.nvec - 1)
-        if low.size > fields.SUMMED_UP_TO:
+        if low.size > fields.FEW:
             return lambda values, name: fields.require_within(values, name, low, high)
         allowed = [range(int(a), int(b) + 1) for a, b in zip(low.flat, high.flat, strict=True)]
 

@@ -2,6 +2,7 @@
 
 import math
 import reprlib
+import struct
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,9 @@ from numpy.typing import NDArray
 from stepwire_protocol.errors import ProtocolError
 
 Array = NDArray[Any]
-SUMMED_UP_TO = 32  # Elements. Python adds this many sooner than numpy starts.
+NUMPY = (np.ndarray, np.generic)
+FEW = 32  # Elements. Python gets through this many sooner than numpy starts.
+STRUCT_CODES = {np.dtype(code): code for code in "bBhHiIqQfd"}
 
 
 def misfit(name: str, wanted: str, raw: Any) -> ProtocolError:
@@ -20,7 +23,7 @@ def misfit(name: str, wanted: str, raw: Any) -> ProtocolError:
 
 
 def _scalar(raw: Any) -> Any:
-    if isinstance(raw, (np.ndarray, np.generic)) and raw.size == 1:
+    if isinstance(raw, NUMPY) and raw.size == 1:
         return raw.item()
     return raw[0] if isinstance(raw, list) and len(raw) == 1 else raw
 
@@ -30,7 +33,7 @@ def integer(raw: Any, name: str, low: int, high: int) -> int:
     if type(raw) is int and low <= raw <= high:
         return raw
     value = _scalar(raw)
-    if isinstance(value, int | float) and low <= value <= high and value == int(value):
+    if isinstance(value, (int, float)) and low <= value <= high and value == int(value):
         return int(value)
     raise misfit(name, f"an integer from {low} to {high}", raw)
 
@@ -44,15 +47,15 @@ def number(raw: Any, name: str) -> float:
 
 def flag(raw: Any, name: str) -> bool:
     value = _scalar(raw)
-    if isinstance(value, int | float) and value in (0, 1):
+    if isinstance(value, (int, float)) and value in (0, 1):
         return bool(value)
     raise misfit(name, "true or false", raw)
 
 
 def outcome(reward: Any, terminated: Any, truncated: Any) -> tuple[float, bool, bool]:
     """What a step gives beside its observation."""
-    if type(reward) is float and type(terminated) is type(truncated) is bool and math.isfinite(reward):
-        return reward, terminated, truncated
+    if isinstance(reward, float) and type(terminated) is type(truncated) is bool and math.isfinite(reward):
+        return float(reward), terminated, truncated
     return number(reward, "reward"), flag(terminated, "terminated"), flag(truncated, "truncated")
 
 
@@ -74,11 +77,16 @@ def items(raw: Any) -> list[Any]:
     """A list. MATLAB and Octave write an empty one as nil, and one of one item as the item."""
     if raw is None:
         return []
-    return list(raw) if isinstance(raw, list | tuple) else [raw]
+    return list(raw) if isinstance(raw, (list, tuple)) else [raw]
 
 
 def array(raw: Any, name: str, dtype: np.dtype[Any], shape: tuple[int, ...] | None) -> Array:
     """Numbers, nested or flat, as a new array of the dtype and shape. Only floats may be rounded."""
+    if type(raw) is list and shape == (len(raw),) and len(raw) <= FEW and dtype in STRUCT_CODES:
+        try:  # struct refuses what does not fit, and much sooner than numpy can look.
+            return np.ndarray(shape, dtype, bytearray(struct.pack(f"<{len(raw)}{STRUCT_CODES[dtype]}", *raw)))
+        except (struct.error, OverflowError, TypeError):
+            pass
     try:
         found = np.array([] if raw is None else raw)
     except (ValueError, TypeError, RuntimeError):
@@ -105,7 +113,7 @@ def array(raw: Any, name: str, dtype: np.dtype[Any], shape: tuple[int, ...] | No
 
 
 def require_finite(values: Array, name: str) -> None:
-    if values.size <= SUMMED_UP_TO and math.isfinite(sum(values.ravel().tolist())):
+    if values.size <= FEW and math.isfinite(sum(values.ravel().tolist())):
         return
     finite = np.isfinite(values)
     if not finite.all():

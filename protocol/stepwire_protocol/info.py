@@ -5,19 +5,20 @@ from collections.abc import Mapping
 from itertools import islice
 from typing import Any
 
-import numpy as np
-
+from stepwire_protocol.fields import NUMPY
 from stepwire_protocol.limits import MAX_DEPTH
 
 MAX_VALUES = 2**18
 ALWAYS_KEPT = 4096  # Values in an entry, such as a mask, that no other entry can crowd out.
 LEFT_OUT = "<left out>"
+MAPS = (dict, Mapping)  # dict comes first because it is the quicker test.
+NESTING = frozenset({dict, list})
 PLAIN = frozenset({float, bool, type(None)})
 
 
 def packable(info: Any) -> dict[str, Any]:
     """A copy that msgpack takes. Arrays become lists, keys strings, and other objects their repr."""
-    if not isinstance(info, Mapping):
+    if not isinstance(info, MAPS):
         return {}
     copy: dict[str, Any] = _Copier().copy(info, 1)
     return copy
@@ -36,15 +37,18 @@ class _Copier:
             return _text(value)
         if isinstance(value, bytes):
             return value
-        if isinstance(value, np.ndarray | np.generic):
+        if isinstance(value, NUMPY):
             return self._numpy(value, depth)
-        if not isinstance(value, Mapping | list | tuple | set | frozenset):
+        if not isinstance(value, (list, tuple, set, frozenset, *MAPS)):
             return _text(reprlib.repr(value))
         if depth > 1 and not self._affords(len(value), depth):
             return LEFT_OUT
-        if isinstance(value, Mapping):
+        if isinstance(value, MAPS):
             entries = islice(value.items(), MAX_VALUES)
-            return {_text(str(key)): self.copy(item, depth + 1) for key, item in entries}
+            return {
+                _text(str(key)): item if type(item) in PLAIN else self.copy(item, depth + 1)
+                for key, item in entries
+            }
         return [self.copy(item, depth + 1) for item in value]
 
     def _numpy(self, value: Any, depth: int) -> Any:
@@ -71,7 +75,9 @@ def pruned(value: Any, depth: int = 1) -> Any:
     """Cut off, in place, what is nested too deeply for a recursive walker such as `deepcopy`."""
     if depth > MAX_DEPTH:
         return LEFT_OUT
+    if type(value) is list and NESTING.isdisjoint(map(type, value)):
+        return value
     for key, item in value.items() if type(value) is dict else enumerate(value):
-        if type(item) is dict or type(item) is list:
+        if type(item) in NESTING:
             value[key] = pruned(item, depth + 1)
     return value

@@ -9,15 +9,14 @@ from collections.abc import Iterable
 from stepwire_protocol.lane import Lane
 
 SPIN_SECONDS = 400e-6
-SPUN_PERIOD = 2e-3
 # How long a yield takes shows who else wants the core: nobody, or a busy process for its whole time slice.
-ALONE_SECONDS, CROWDED_SECONDS = 6e-6, 1e-3
+ALONE_SECONDS, CROWDED_SECONDS = 15e-6, 1e-3
 # System calls slow a lane down, so with a core to itself it yields, and polls descriptors, only this often.
 HOLD_SECONDS, LOOK_SECONDS = 100e-6, 1e-3
 MAX_TURNS_GIVEN = 4  # More in one wait means that the core is only being passed among other spinners.
 MAX_SHARED_WAITS = 8
 LONGEST_REST = 1.0
-NAP_SECONDS = 100e-6
+SELECT_LIMIT = 1024
 
 clock = time.perf_counter
 
@@ -34,7 +33,8 @@ class Waiter:
     def watch(self, descriptors: Iterable[int], lanes: Iterable[Lane] = ()) -> None:
         self._lanes = list(lanes)
         self._poller = select.poll()
-        for descriptor in (*descriptors, *(lane.descriptor for lane in self._lanes)):
+        self._descriptors = [*descriptors, *(lane.descriptor for lane in self._lanes)]
+        for descriptor in self._descriptors:
             self._poller.register(descriptor, select.POLLIN)
 
     def wait(self, timeout: float) -> list[int]:
@@ -105,16 +105,14 @@ class Waiter:
             while not (ready := [lane.descriptor for lane in self._lanes if lane.has_mail()]):
                 if (left := until - clock()) <= 0:
                     break
-                if left < 1e-3:  # poll counts in milliseconds, which is too coarse for a real-time tick.
-                    time.sleep(min(left, NAP_SECONDS))
-                if ready := self._poll(math.floor(min(left, longest) * 1e3)):
+                if left < 1e-3 and max(self._descriptors, default=0) < SELECT_LIMIT:
+                    # poll counts in milliseconds, which is too coarse for a real-time tick.
+                    ready = select.select(self._descriptors, [], [], left)[0]
+                else:
+                    ready = self._poll(math.floor(min(left, longest) * 1e3))
+                if ready:
                     break
             return ready
         finally:
             for lane in self._lanes:
                 lane.wake()
-
-
-def spin_for_period(period: float | None) -> float:
-    """At a very short period, waking from sleep would eat much of it, so both ends spin through it."""
-    return 2 * period if period and period <= SPUN_PERIOD else SPIN_SECONDS

@@ -11,12 +11,12 @@ from stepwire.client.session import Session, clock, ill_formed
 from stepwire_protocol import lane
 from stepwire_protocol.errors import LinkError, ProtocolError, SimulatorChanged, SimulatorLost, StepFault
 from stepwire_protocol.messages import VERSION, Hello
-from stepwire_protocol.waiting import spin_for_period
 
 FIRST_HELLO_RETRY = 0.5
 CLOSE_SECONDS = 0.5
 MAX_FRUITLESS_RESTARTS = 6
 RESTART_GAP = 0.05  # Between starts. It doubles with each restart that brings no step, up to 32 times this.
+SPUN_PERIOD = 2e-3  # Waking from sleep would eat much of a period this short, so the agent spins through it.
 LASTING = ("observation_space", "action_space", "sensor_names")
 log = logging.getLogger("stepwire.link")
 
@@ -107,7 +107,8 @@ class Contact:
         self._withdraw_offer()
         self._give_up_at = math.inf
         session.resends, session.max_bytes = hello.repeats and not channel.lane, hello.max_bytes
-        channel.waiter.spin_seconds = spin_for_period(hello.period)
+        if hello.period and hello.period <= SPUN_PERIOD:
+            channel.waiter.spin_seconds = 2 * hello.period
         return hello
 
     def _withdraw_offer(self) -> None:
