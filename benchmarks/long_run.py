@@ -1,43 +1,60 @@
-"""Memory and speed over a long run, and the time to plot it: python -m benchmarks.long_run [STEPS]"""
+"""Memory and speed over a long run, and the time to plot it: python -m benchmarks.long_run [STEPS]
+
+A machine's speed drifts, so at the end the old run and a young one take turns, and their speeds are compared.
+"""
 
 import statistics
 import sys
 import tempfile
 import time
 from pathlib import Path
+from subprocess import Popen
 
 import psutil
 
 from benchmarks.running import running, status_when
-from stepwire.live.control_socket import ask
 
-PARTS = 10
+PARTS, TURNS = 10, 30
+TRAIN = ["train", "CartPole-v1", "--algo", "sarsa-lambda", "--preset", "streaming", "--seed", 0]
+
+
+def wait_for_step(agent: Popen[str], run: Path, step: float) -> int:
+    while (steps := int(status_when(agent, run, bool)["steps"])) < step:
+        time.sleep(1)
+    return steps
+
+
+def speed_of_a_turn(agent: Popen[str], run: Path) -> float:
+    process = psutil.Process(agent.pid)
+    process.resume()
+    time.sleep(0.1)
+    before = status_when(agent, run, bool)
+    time.sleep(0.5)
+    after = status_when(agent, run, bool)
+    process.suspend()
+    return float((after["steps"] - before["steps"]) / (after["train_seconds"] - before["train_seconds"]))
 
 
 def main(folder: Path, steps: int) -> None:
-    run = folder / "run"
-    learner = ["--algo", "sarsa-lambda", "--preset", "streaming", "--seed", 0, "--eval-every", steps // 100]
-    with running("train", "CartPole-v1", *learner, "--out", run) as agent:
-        process, status = psutil.Process(agent.pid), status_when(agent, run, bool)
-        memory, speeds = [], []
+    old_run, young_run = folder / "old", folder / "young"
+    with running(*TRAIN, "--out", old_run) as old:
+        memory = []
         for part in range(1, PARTS + 1):
-            samples = []
-            while status["steps"] < part * steps / PARTS:
-                time.sleep(1)
-                status = ask(run, {"command": "status"})
-                samples.append(status["steps_per_second"])
-            memory.append(process.memory_info().rss / 1e6)
-            speeds.append(statistics.median(samples))
-            print(
-                f"step {status['steps']:>12,}  {memory[-1]:6.1f} MB  {speeds[-1]:8,.0f} steps/s", flush=True
-            )
-        ask(run, {"command": "stop"})
-    print(f"From the first tenth to the last: memory {memory[-1] / memory[0] - 1:+.2%}, ", end="")
-    print(f"speed {speeds[-1] / speeds[0] - 1:+.1%}")
-    metrics = (run / "metrics.csv").read_text()
+            reached = wait_for_step(old, old_run, part * steps / PARTS)
+            memory.append(psutil.Process(old.pid).memory_info().rss / 1e6)
+            print(f"step {reached:>12,}  {memory[-1]:6.1f} MB", flush=True)
+        print(f"Memory from the first tenth to the last: {memory[-1] / memory[0] - 1:+.2%}")
+        psutil.Process(old.pid).suspend()
+        with running(*TRAIN, "--out", young_run) as young:
+            wait_for_step(young, young_run, steps / 100)
+            turns = [(speed_of_a_turn(young, young_run), speed_of_a_turn(old, old_run)) for _ in range(TURNS)]
+    ratios = statistics.quantiles([late / early for early, late in turns], n=4)
+    print("Speed of the old run over the young one's, quartiles:", *(f"{ratio:.2f}" for ratio in ratios))
+
+    metrics = (old_run / "metrics.csv").read_text()
     print(f"metrics.csv: {len(metrics.splitlines()) - 1:,} rows, {len(metrics) / 1e3:.0f} kB")
     began = time.perf_counter()
-    with running("plot", run, "--out", folder / "run.png") as plot:
+    with running("plot", old_run, "--out", folder / "run.png") as plot:
         assert plot.wait() == 0, plot.communicate()[1]
     print(f"plot: {time.perf_counter() - began:.1f} s")
 

@@ -173,6 +173,9 @@ class Loop:
         self.returns.append(seat.reward)
         self.lengths.append(seat.length)
         seat.fault_streak = 0
+        if seat.real_time:
+            # The clock stands still until the reset, which is answered at once: this is the time to spare.
+            seat.stream.learn()
         self._next_episode(seat)
         if self.finished:
             self._pause_at = 0

@@ -25,6 +25,12 @@ QUICK = ["--preset", "streaming", "--seed", "0", "--out", "run"]
 ENDPOINT = "ipc://plant"
 
 
+@pytest.fixture(scope="module", autouse=True)
+def compiled(tmp_path_factory):
+    """So that no wait for an agent includes a first compilation."""
+    stepwire.train(agent_for(Walk()), Walk(), steps=100, out=tmp_path_factory.mktemp("run"))
+
+
 @pytest.fixture
 def start(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
