@@ -24,11 +24,11 @@ class Target:
     def of(cls, env: str, env_args: Mapping[str, Any], link: Mapping[str, Any]) -> Self:
         """The environment is only greeted, never reset or stepped."""
         with open_env(env, env_args=env_args, **link) as remote:
-            target = cls(
-                observation_space=remote.observation_space,
-                action_space=remote.action_space,
-                sensor_names=remote.hello.sensor_names,
-                action_names=remote.hello.action_names,
-                gamma=remote.hello.gamma,
-            )
-        return target
+            hello = remote.hello
+        return cls(
+            observation_space=hello.observation_space,
+            action_space=hello.action_space,
+            sensor_names=hello.sensor_names,
+            action_names=hello.action_names,
+            gamma=hello.gamma,
+        )

@@ -14,7 +14,9 @@ from stepwire.spaces.observations import ObservationLayout
 # A discrete column's value already tells near from far; its flags let the networks tell any two apart.
 FLAG_SIZE = 0.3
 # Actions start out nearly alike, so that what is learned about one carries over to the others.
-ACTION_SPREAD = 0.3
+ACTION_SPREAD = 0.13
+# The first layer starts nearly linear, and bends only where the data ask for it.
+FIRST_SPREAD = 0.6
 _MINUS_ONE = torch.tensor(-1.0)
 
 
@@ -91,9 +93,9 @@ class QNetworks(nn.Module):
 
         self.depth = len(sizes) - 1
         for depth, (fan_in, fan_out) in enumerate(itertools.pairwise(sizes)):
-            last = depth == len(sizes) - 2
-            weight = drawn(fan_out, fan_in, 0.0 if last else 1 / math.sqrt(fan_in))
-            bias = drawn(fan_out, 1, 0.5 if depth == 0 and not last else 0.0)
+            spread = 0.0 if depth == self.depth - 1 else FIRST_SPREAD if depth == 0 else 1.0
+            weight = drawn(fan_out, fan_in, spread / math.sqrt(fan_in))
+            bias = drawn(fan_out, 1, spread / 2 if depth == 0 else 0.0)
             self.register_parameter(f"weight{depth}", weight)
             self.register_parameter(f"bias{depth}", bias)
         self.action_weight = drawn(sizes[1], 0 if per_action else n_actions, ACTION_SPREAD)
@@ -135,7 +137,9 @@ class QNetworks(nn.Module):
 
 
 def _tanh(values: Tensor) -> Tensor:
-    """torch's own tanh takes over twice as long as this, and was a third of a fit."""
+    """torch's own tanh takes over twice as long as the sigmoid, and makes up for it only in the gradient."""
+    if values.requires_grad:
+        return values.tanh()
     return torch.add(_MINUS_ONE, (values + values).sigmoid_(), alpha=2)
 
 

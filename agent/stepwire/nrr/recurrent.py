@@ -76,7 +76,7 @@ class RecurrentRegression(Regression):
 
     def _build_state(self, n_actions: int, generator: torch.Generator) -> int:
         columns = len(self.sensors.mean)
-        states = self.settings.states or 2 * columns + 2
+        states = self.settings.states or 2 * columns + 6
         self.recurrence = Recurrence(self.sensors.size, n_actions, states, generator)
         self.state_units = Standardiser(states)
         self.step_columns = [columns, n_actions]

@@ -15,7 +15,9 @@ from stepwire.nrr.settings import NRRSettings
 from stepwire.spaces.observations import ObservationLayout
 
 # Random waves over the successor. Their means describe its distribution, and not only its centre.
-WAVES = 16
+WAVES = 24
+# In radians a deviation. Shorter waves use the hidden units up on detail that Q does not need.
+WAVE_NUMBER = 0.85
 # One unit of Q, in deviations of the centred reward.
 VALUE_UNIT = 3.0
 
@@ -53,6 +55,8 @@ class Regression(nn.Module):
     wave_phases: Tensor
     one_hot: Tensor
     diverged: Tensor
+    is_q: Tensor
+    output_weights: Tensor
 
     def __init__(self, layout: ObservationLayout, n_actions: int, settings: NRRSettings, seed: int) -> None:
         super().__init__()
@@ -63,12 +67,15 @@ class Regression(nn.Module):
         outputs = 1 + size + WAVES if settings.forecast_weight else 1
         sizes = [size, *settings.hidden, outputs]
         self.q = QNetworks(sizes, n_actions, settings.members, settings.per_action, generator)
-        waves = torch.randn(WAVES, size, generator=generator) * math.sqrt(2 / min(size, max(layout.size, 2)))
+        waves = torch.randn(WAVES, size, generator=generator) * WAVE_NUMBER / math.sqrt(size)
         self.register_buffer("wave_numbers", waves)
         self.register_buffer("wave_phases", 2 * math.pi * torch.rand(WAVES, 1, generator=generator))
         self.register_buffer("value_offset", torch.tensor(0.0))
         self.register_buffer("value_scale", torch.tensor(1.0))
         self.register_buffer("diverged", torch.tensor(False))
+        weights = [1.0] + [settings.forecast_weight / (size + WAVES)] * (outputs - 1)
+        self.register_buffer("output_weights", torch.tensor(weights), persistent=False)
+        self.register_buffer("is_q", torch.eye(outputs, 1), persistent=False)
         # Action -1, which is none, takes the last row: all zeros.
         self.register_buffer("one_hot", torch.eye(n_actions + 1, n_actions), persistent=False)
 
@@ -99,16 +106,22 @@ class Regression(nn.Module):
         self.diverged.fill_(not values.amax(dim=1).abs().mean() <= 10 * reach + 1e-20)
 
     def batches(self, steps: Transitions) -> Callable[[Rows], Batch]:
+        continues = (~steps.terminated).astype(np.float32)
+        leak = 1 - self.settings.gamma * continues
+        rewards = (steps.rewards - self.value_offset.item() * leak) / self.value_scale.item()
+        columns = steps.observations, steps.actions, rewards, steps.successors, continues, steps.forbidden
+
         def batch(rows: Rows) -> Batch:
-            continues = torch.from_numpy(~steps.terminated[rows]).float()
-            leak = 1 - self.settings.gamma * continues
+            now, action, reward, then, goes_on, forbidden = (
+                torch.from_numpy(each.take(rows, axis=0)) for each in columns
+            )
             return Batch(
-                self.sensors(torch.from_numpy(steps.observations[rows])),
-                self.one_hot[torch.from_numpy(steps.actions[rows])],
-                (torch.from_numpy(steps.rewards[rows]) - self.value_offset * leak) / self.value_scale,
-                self.sensors(torch.from_numpy(steps.successors[rows])),
-                continues,
-                torch.from_numpy(steps.forbidden[rows]).T,
+                self.sensors(now),
+                self.one_hot.index_select(0, action),
+                reward,
+                self.sensors(then),
+                goes_on,
+                forbidden.T,
             )
 
         return batch
@@ -127,19 +140,19 @@ class Regression(nn.Module):
             next_values = next_q.amax(dim=0) * batch.continues
         targets = batch.rewards.add(damped(next_values, settings.rho, held_values), alpha=settings.gamma)
 
-        outputs = self.q.taken(batch.sensors, batch.actions)
-        bellman = (outputs[:, 0] - targets).square().mean()
-        forecast = (
-            self._forecast_error(outputs[:, 1:], batch) if settings.forecast_weight else torch.zeros(())
-        )
+        errors = self.q.taken(batch.sensors, batch.actions) - self._wanted(targets, batch)
+        # Only Q, the first output, counts on a terminal step.
+        squares = (errors * errors * torch.maximum(self.is_q, batch.continues)).sum(dim=(0, 2))
         weights = torch.cat([weight.flatten() for weight in self.q.weights()])
-        total = settings.members / 2 * bellman.add(forecast, alpha=settings.forecast_weight)
-        total = total.add(weights @ weights, alpha=settings.weight_decay / 2)
-        return Losses(total, bellman, forecast, next_values.detach())
+        total = torch.dot(squares, self.output_weights / (2 * len(targets)))
+        total = total.add(torch.dot(weights, weights), alpha=settings.weight_decay / 2)
+        means = squares.detach() / (settings.members * len(targets))
+        return Losses(total, means[0], means[1:].mean(), next_values.detach())
 
-    def _forecast_error(self, forecasts: Tensor, batch: Batch) -> Tensor:
+    def _wanted(self, targets: Tensor, batch: Batch) -> Tensor:
         """A reward says little about what an action does; the successor shapes the hidden layers better."""
+        if not self.settings.forecast_weight:
+            return targets
         successors = batch.successors.detach().T
-        waves = math.sqrt(2) * torch.addmm(self.wave_phases, self.wave_numbers, successors).cos()
-        errors = (forecasts - torch.cat([successors, waves])) * batch.continues
-        return errors.square().mean()
+        waves = torch.addmm(self.wave_phases, self.wave_numbers, successors).cos_().mul_(math.sqrt(2))
+        return torch.cat([targets.unsqueeze(0), successors, waves])

@@ -22,12 +22,12 @@ class NRRSettings(Settings):
     members: int = setting(4, "Networks fitted side by side, whose mean is Q.", low=1, high=64)
     weight_decay: float = setting(1e-4, "Regulariser: the weight of the squared weights.", high=1e6)
     forecast_weight: float = setting(
-        30.0, "Regulariser: the weight of also forecasting the successor.", high=1e6
+        50.0, "Regulariser: the weight of also forecasting the successor.", high=1e6
     )
     optimiser: str = setting(
         "adam", "Rprop and L-BFGS use every step in every update.", choices=("adam", "rprop", "lbfgs")
     )
-    learning_rate: float = setting(0.02, "Adam's step size, and Rprop's first.", low=1e-9, high=1)
+    learning_rate: float = setting(0.015, "Adam's step size, and Rprop's first.", low=1e-9, high=1)
     updates: int | None = setting(None, "Updates in a fit; by default it follows the number of steps.", low=1)
     batch_size: int = setting(256, "Steps in one of Adam's updates.", low=1, high=65536)
     epsilon: float = setting(0.1, "Live: the chance of a random action, once there is a fit.", high=1)
@@ -41,8 +41,8 @@ class NRRSettings(Settings):
 @dataclass(frozen=True, kw_only=True)
 class RNRRSettings(NRRSettings):
     states: int | None = setting(
-        None, "Internal states; by default two a sensor and two more.", low=1, high=4096
+        None, "Internal states; by default two a sensor and six more.", low=1, high=4096
     )
-    past: int = setting(5, "τ, the earlier steps that the state is built from.", low=1, high=256)
+    past: int = setting(4, "τ, the earlier steps that the state is built from.", low=1, high=256)
     future: int = setting(3, "ν, the steps forecast without observations.", high=256)
-    mu: float = setting(0.01, "μ, the weight of the control gradient in the recurrent part.", high=1)
+    mu: float = setting(0.0, "μ, the weight of the control gradient in the recurrent part.", high=1)
