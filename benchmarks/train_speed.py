@@ -15,7 +15,7 @@ import stepwire
 from benchmarks.eager import StreamingSarsaLambda
 from benchmarks.running import running
 from benchmarks.simulators import Slow
-from benchmarks.wire_peers import blocking_req_rep
+from benchmarks.wire_peers import req_rep
 
 ROUNDS, STEPS, EAGER_STEPS = 3, 100_000, 3000
 SLOW = "benchmarks.simulators:Slow"
@@ -45,7 +45,7 @@ def command(folder: Path, seed: int) -> Any:
 
 
 def eager() -> Any:
-    with blocking_req_rep() as env:
+    with req_rep() as env:
         agent, stamps = StreamingSarsaLambda(4, 2), []
         action = agent.start(*env.reset(seed=0))
         for _ in range(EAGER_STEPS):

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 import time
 from array import array
 from collections import deque
@@ -146,6 +147,7 @@ class Loop:
         seat.reward += float(reward)
         seat.length += 1
         if seat.real_time:
+            os.sched_yield()  # A simulator on the same core takes the action now, not after the update.
             self._count_ticks(seat, info)
         if action is None:
             self._end_episode(seat)
