@@ -12,8 +12,8 @@ from benchmarks.nrr_tasks import BEST_RATE, balances, fitted, greedy, random_log
 from stepwire.nrr import NRR, RNRR
 from stepwire_envserver.tasks.pendulum import NOISE
 
-# The defaults were chosen on seeds below 100,000.
-FIRST_SEED = 1_000_000
+# The defaults were chosen on seeds below this one.
+FIRST_SEED = 100_000_000
 PENDULUM_SIZES = (40, 60, 80, 100, 150, 200, 600, 1000, 1500)
 ANGLE_SIZES = (1000, 2000, 5000, 10_000, 20_000)
 

@@ -48,6 +48,18 @@ class Transitions(NamedTuple):
     def size(self) -> int:
         return len(self.actions)
 
+    def check(self, sensors: int, actions: int) -> None:
+        """Raises ValueError unless these are steps of a task of that size."""
+        rows, one = (self.size, sensors), (self.size,)
+        masks = (self.size, actions if self.forbidden.shape[1:] != (0,) else 0)
+        types = [np.float32, np.int64, np.float32, np.float32, np.bool_, np.int64, np.bool_]
+        if [each.shape for each in self] != [rows, one, one, rows, one, one, masks] or [
+            each.dtype for each in self
+        ] != types:
+            raise ValueError("its stored steps have other shapes")
+        if ((self.actions < 0) | (self.actions >= actions)).any():
+            raise ValueError("its stored steps have other actions")
+
     def take(self, rows: slice) -> Self:
         return type(self)._make([column[rows] for column in self])
 

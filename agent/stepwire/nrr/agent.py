@@ -174,11 +174,8 @@ class NRR(Agent):
             chance = random.Random(self.seed << 64 | self._counts.draws)
             self._counts.draws += 1
             if chance.random() < self.epsilon:
-                return int(
-                    chance.choice(
-                        range(len(self.actions)) if allowed is None else np.flatnonzero(allowed).tolist()
-                    )
-                )
+                choices = np.arange(len(self.actions)) if allowed is None else np.flatnonzero(allowed)
+                return int(choices[chance.randrange(len(choices))])
         values = self._values(row, window)
         return int((values if allowed is None else np.where(allowed, values, -np.inf)).argmax())
 
@@ -255,7 +252,9 @@ class NRR(Agent):
             model.load_state_dict({name: torch.tensor(array) for name, array in parts.part("model").items()})
         except RuntimeError:
             raise ValueError("its networks have other shapes") from None
-        memory = Memory(Transitions(**parts.part("memory")), self.settings.memory)
+        steps = Transitions(**parts.part("memory"))
+        steps.check(self.layout.size, len(self.actions))
+        memory = Memory(steps, self.settings.memory)
         counts, (td_error, model_error) = Counts(*map(int, state["counts"])), state["errors"].tolist()
         self._drop_refit()
         self._model, self._memory, self._counts, self._errors = model, memory, counts, (td_error, model_error)

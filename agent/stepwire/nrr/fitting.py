@@ -31,7 +31,7 @@ def default_updates(settings: NRRSettings, size: int) -> int:
         return settings.updates
     if settings.optimiser != "adam":
         return 400
-    return max(min(max(400, size // 5), 2000), 2 * size // settings.batch_size)
+    return max(min(max(300, size // 5), 1500), 2 * size // settings.batch_size)
 
 
 def fit(

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from stepwire.spaces.observations import ObservationLayout
+from stepwire_protocol.errors import UsageError
 
 # A discrete column's value already tells near from far; its flags let the networks tell any two apart.
 FLAG_SIZE = 0.3
@@ -17,6 +18,7 @@ FLAG_SIZE = 0.3
 ACTION_SPREAD = 0.13
 # The first layer starts nearly linear, and bends only where the data ask for it.
 FIRST_SPREAD = 0.6
+MAX_WEIGHTS = 50_000_000
 _MINUS_ONE = torch.tensor(-1.0)
 
 
@@ -85,6 +87,12 @@ class QNetworks(nn.Module):
         generator: torch.Generator,
     ) -> None:
         super().__init__()
+        weights = members * (n_actions if per_action else 1) * sum(map(math.prod, itertools.pairwise(sizes)))
+        if weights > MAX_WEIGHTS:
+            raise UsageError(
+                f"The networks would have {weights:,} weights, over the limit of {MAX_WEIGHTS:,}. "
+                "Lower the setting hidden or members."
+            )
         self.n_actions, self.members, self.per_action = n_actions, members, per_action
 
         def drawn(rows: int, columns: int, spread: float) -> nn.Parameter:

@@ -14,8 +14,8 @@ from stepwire.nrr.networks import QNetworks, Sensors, damped
 from stepwire.nrr.settings import NRRSettings
 from stepwire.spaces.observations import ObservationLayout
 
-# Random waves over the successor. Their means describe its distribution, and not only its centre.
-WAVES = 24
+# Each member's random waves over the successor. Their means describe its distribution, not only its centre.
+WAVES = 12
 # In radians a deviation. Shorter waves use the hidden units up on detail that Q does not need.
 WAVE_NUMBER = 0.85
 # One unit of Q, in deviations of the centred reward.
@@ -67,9 +67,13 @@ class Regression(nn.Module):
         outputs = 1 + size + WAVES if settings.forecast_weight else 1
         sizes = [size, *settings.hidden, outputs]
         self.q = QNetworks(sizes, n_actions, settings.members, settings.per_action, generator)
-        waves = torch.randn(WAVES, size, generator=generator) * WAVE_NUMBER / math.sqrt(size)
+        waves = (
+            torch.randn(settings.members, WAVES, size, generator=generator) * WAVE_NUMBER / math.sqrt(size)
+        )
         self.register_buffer("wave_numbers", waves)
-        self.register_buffer("wave_phases", 2 * math.pi * torch.rand(WAVES, 1, generator=generator))
+        self.register_buffer(
+            "wave_phases", 2 * math.pi * torch.rand(settings.members, WAVES, 1, generator=generator)
+        )
         self.register_buffer("value_offset", torch.tensor(0.0))
         self.register_buffer("value_scale", torch.tensor(1.0))
         self.register_buffer("diverged", torch.tensor(False))
@@ -153,6 +157,6 @@ class Regression(nn.Module):
         """A reward says little about what an action does; the successor shapes the hidden layers better."""
         if not self.settings.forecast_weight:
             return targets
-        successors = batch.successors.detach().T
-        waves = torch.addmm(self.wave_phases, self.wave_numbers, successors).cos_().mul_(math.sqrt(2))
-        return torch.cat([targets.unsqueeze(0), successors, waves])
+        successors = batch.successors.detach().T.expand(self.settings.members, -1, -1)
+        waves = torch.baddbmm(self.wave_phases, self.wave_numbers, successors).cos_().mul_(math.sqrt(2))
+        return torch.cat([targets.expand(self.settings.members, 1, -1), successors, waves], dim=1)

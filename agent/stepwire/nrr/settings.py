@@ -19,10 +19,10 @@ class NRRSettings(Settings):
     )
     per_action: bool = setting(False, "A network for each action, instead of one with the action as input.")
     hidden: tuple[int, ...] = setting((16, 16), "Units in each hidden tanh layer.", low=1, high=1024)
-    members: int = setting(4, "Networks fitted side by side, whose mean is Q.", low=1, high=64)
+    members: int = setting(6, "Networks fitted side by side, whose mean is Q.", low=1, high=64)
     weight_decay: float = setting(1e-4, "Regulariser: the weight of the squared weights.", high=1e6)
     forecast_weight: float = setting(
-        50.0, "Regulariser: the weight of also forecasting the successor.", high=1e6
+        40.0, "Regulariser: the weight of also forecasting the successor.", high=1e6
     )
     optimiser: str = setting(
         "adam", "Rprop and L-BFGS use every step in every update.", choices=("adam", "rprop", "lbfgs")
@@ -34,7 +34,7 @@ class NRRSettings(Settings):
     refit_every: int = setting(
         100, "Live: steps between the first refits. The gap grows to 20 times this.", low=1
     )
-    refit_updates: int = setting(400, "Live: updates in a refit, which starts from the last fit.", low=1)
+    refit_updates: int = setting(300, "Live: updates in a refit, which starts from the last fit.", low=1)
     memory: int = setting(100_000, "Live: the latest steps kept for refits.", low=1, high=10_000_000)
 
 

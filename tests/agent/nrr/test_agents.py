@@ -1,6 +1,7 @@
 """NRR and RNRR as agents: fitting arrays, learning live, and being saved."""
 
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from gymnasium import spaces
 import stepwire
 from benchmarks.nrr_tasks import BEST_RATE, balances, fitted, greedy, random_log, river_2d_rate, river_rate
 from stepwire import NRR, RNRR
-from stepwire.errors import BadStep
+from stepwire.errors import BadStep, CheckpointError
 from stepwire.nrr import refit
 from stepwire.run.errors import Diverged
 from stepwire_envserver.loading import make_env
@@ -144,6 +145,28 @@ def test_one_seed_gives_one_run_and_a_saved_agent_is_the_same(learner, tmp_path)
     assert not same(agent, trained(1))
     assert same(agent, stepwire.load(tmp_path / "agent"))
     assert (len(stored(agent, "actions")), agent.diagnostics()["fits"]) == (25, 4)
+
+
+@pytest.mark.parametrize("algo", ["nrr", "rnrr"])
+def test_a_checkpoint_of_format_version_1_still_balances(algo):
+    agent = stepwire.load(Path(__file__).with_name(f"{algo}-v1.safetensors"))
+    assert balances(greedy([agent]), 1, noise=0, steps=200).all()
+
+
+@pytest.mark.parametrize("name", ["model.q.weight0", "memory.rewards", "memory.actions"])
+def test_a_checkpoint_whose_arrays_do_not_fit_is_refused(balancer, name):
+    checkpoint = balancer.snapshot()
+    checkpoint.arrays[f"agent.{name}"] = checkpoint.arrays[f"agent.{name}"][1:]
+    with pytest.raises(CheckpointError, match="other shapes"):
+        NRR.from_checkpoint(checkpoint)
+
+
+@pytest.mark.parametrize(
+    ("actions", "settings"), [(300, {}), (200, {"hidden": [1024, 1024], "per_action": True})]
+)
+def test_a_task_or_network_past_the_limits_is_refused(actions, settings):
+    with pytest.raises(UsageError, match=r"up to|over the limit"):
+        NRR(BOX, spaces.Discrete(actions), **settings)
 
 
 def test_masks_bind_exploration_and_choice_and_are_kept_for_the_bootstrap():
