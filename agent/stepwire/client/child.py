@@ -20,9 +20,10 @@ from stepwire_protocol.messages import ENDPOINT_VARIABLE
 
 GRACE_SECONDS = 2
 TAIL_BYTES, TAIL_LINES, TAIL_CHARACTERS = 8192, 5, 600
+# The guard leads the child's process group, and starts first, so that the child is never without it.
 # `read` returns when the agent's end of the pipe closes, which even SIGKILL brings about. Unlike Linux's
 # parent-death signal, this reaches grandchildren, and does not fire when the launching thread ends.
-GUARD = f'read _; rm -rf -- "$2"; kill -TERM "-$1" && sleep {GRACE_SECONDS} && kill -KILL "-$1"'
+GUARD = f'trap "" TERM HUP; read _; rm -rf -- "$1"; kill -TERM 0; sleep {GRACE_SECONDS}; kill -KILL 0'
 log = logging.getLogger("stepwire.simulator")
 
 
@@ -40,6 +41,13 @@ class Child:
                 wishes = {"env": spec, "env_args": dict(env_args), "copies": copies, "path": sys.path}
                 order.write(msgpack.packb(wishes, default=_plain))
                 order.seek(0)
+            self._guard = subprocess.Popen(
+                ["/bin/sh", "-c", GUARD, "stepwire-guard", str(folder)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                process_group=0,  # Ctrl-C is for the agent, which saves before it closes the simulator.
+            )
             try:
                 self._process = subprocess.Popen(
                     command,
@@ -47,21 +55,16 @@ class Child:
                     stdout=subprocess.PIPE,
                     stderr=subprocess.STDOUT,
                     env={**os.environ, ENDPOINT_VARIABLE: endpoint, "PYTHONUNBUFFERED": "1"},
-                    start_new_session=True,  # Ctrl-C is for the agent, which saves before it closes this.
+                    process_group=self._guard.pid,
                 )
             except OSError as error:
+                self._guard.kill()
+                self._guard.communicate()
                 raise UsageError(
                     f"Cannot run {command[0]}: {error.strerror}. exec: takes a program and its arguments; "
                     "for a shell, write exec:sh -c '...'."
                 ) from None
         self.pid = self._process.pid
-        self._guard = subprocess.Popen(
-            ["/bin/sh", "-c", GUARD, "stepwire-guard", str(self.pid), str(folder)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        )
         self._reader = threading.Thread(target=self._read_output, daemon=True)
         self._reader.start()
 
@@ -94,13 +97,13 @@ class Child:
         self._signal(signal.SIGTERM)
         self.status(patience=grace)
         self._signal(signal.SIGKILL)
+        self._process.kill()  # It may have left the group.
         self._process.wait()
-        self._guard.kill()
         self._guard.communicate()
 
     def _signal(self, number: int) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.pid, number)
+            os.killpg(self._guard.pid, number)
 
     def _read_output(self) -> None:
         assert self._process.stdout

@@ -245,6 +245,23 @@ def test_children_and_grandchildren_end_when_the_agent_is_killed():
     assert not folder.exists()
 
 
+def test_a_child_ends_even_if_the_agent_is_killed_as_it_starts():
+    script = (
+        "import os, subprocess, stepwire.client\n"
+        "class Fatal(subprocess.Popen):\n"
+        "    def __init__(self, command, **options):\n"
+        "        super().__init__(command, **options)\n"
+        "        if command[0] == 'sleep':\n"
+        "            print(self.pid, flush=True)\n"
+        "            os.kill(os.getpid(), 9)\n"
+        "subprocess.Popen = Fatal\n"
+        "stepwire.client.launch('exec:sleep 60')"
+    )
+    with running("-c", script) as agent:
+        pid = int(agent.stdout.readline())
+    eventually(lambda: gone(pid))
+
+
 def test_a_child_outlives_the_thread_that_launched_it():
     envs = []
     thread = threading.Thread(target=lambda: envs.append(launch(MOODY)))
