@@ -47,9 +47,10 @@ def real_time() -> None:
             ):
                 agent.communicate()
             rows = RunFolder(run).metrics()
+            p50, p99 = (max(rows[f"latency_p{share}_us"]) for share in (50, 99))
             print(
-                f"{algo}: missed {rows['missed'][-1]:.0f}, {rows.get('fits', [0])[-1]:.0f} refits; latency in "
-                f"the worst 100 steps: p50 {max(rows['latency_p50_us']):.0f} µs, p99 {max(rows['latency_p99_us']):.0f} µs"
+                f"{algo}: missed {rows['missed'][-1]:.0f}, {rows.get('fits', [0])[-1]:.0f} refits; "
+                f"latency in the worst 100 steps: p50 {p50:.0f} µs, p99 {p99:.0f} µs"
             )
 
 

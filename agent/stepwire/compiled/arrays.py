@@ -47,6 +47,18 @@ def multiply(out: Floats, left: Floats, right: Floats) -> None:
 
 
 @kernel
+def multiply_sparse(out: Floats, left: Floats, right: Floats) -> None:
+    """out = left · right, where `left` is mostly zero."""
+    for i in range(left.shape[0]):
+        for j in range(0, right.shape[1], WIDTH):
+            store(out, i, j, spread(0.0))
+        for k in range(left.shape[1]):
+            if left[i, k] != 0:
+                for j in range(0, right.shape[1], WIDTH):
+                    store(out, i, j, multiply_add(spread(left[i, k]), load(right, k, j), load(out, i, j)))
+
+
+@kernel
 def multiply_transposed(out: Floats, left: Floats, right: Floats) -> None:
     """out = left · rightᵀ, four columns at a time. A short last block repeats its last column."""
     last = right.shape[0] - 1

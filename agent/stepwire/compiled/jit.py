@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from types import FunctionType
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from numba import njit
 from numba.core import event
@@ -20,14 +20,15 @@ OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 def kernel(function: F) -> F:
     """Marks a plain function that compiled methods may call."""
-    return cast(F, register_jitable(**OPTIONS)(function))
+    register_jitable(**OPTIONS)(function)
+    return function
 
 
 def compile_for(function: Any, signature: tuple[Any, ...]) -> Any:
     """A numba dispatcher for this one signature.
 
-    numba's cache overlooks changes to the functions called, and two processes that add different signatures to
-    one cache index can mix them up. So each signature and state of the sources has a name, and files, of its own.
+    numba's cache overlooks changes to the functions called, and two processes that add different signatures
+    to one cache index can mix them up. So each signature and state of the sources gets files of its own.
     """
     own = FunctionType(function.__code__, function.__globals__)
     digest = hashlib.sha256(f"{_source_digest()}{signature}".encode()).hexdigest()[:16]

@@ -48,7 +48,8 @@ class Struct(metaclass=_Sealing):
         _classes[f"{cls.__module__}.{cls.__qualname__}"] = cls
 
     def _seal(self) -> None:
-        fields, slots, tables = {}, [], []
+        fields, tables = {}, []
+        slots: list[int] = []
         for name, value in vars(self).items():
             if type(value) in _SCALARS:
                 field, content = _SCALARS[type(value)], [0]
@@ -193,5 +194,6 @@ def _register(name: str, argument_count: int) -> int:
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         parameters = [inspect.Parameter(f"argument{i}", kind) for i in range(argument_count)]
         vars(implementation)["__signature__"] = inspect.Signature(parameters)
-        overload_method(StructType, name, strict=False, jit_options=OPTIONS)(implementation)
+        options: dict[str, Any] = {"strict": False, "jit_options": OPTIONS}
+        overload_method(StructType, name, **options)(implementation)
     return _argument_counts.setdefault(name, argument_count)

@@ -1,6 +1,6 @@
 """Teaches numba to treat the address of a table of 64-bit slots as an object with fields.
 
-A scalar fills a slot, a nested struct's slot holds its address, and an array's slots hold its address and then
+A scalar fills a slot, a nested struct's slot holds its address, and an array's slots hold its address and
 its shape. Python keeps the arrays alive, so compiled code counts no references and a call passes one pointer.
 """
 
@@ -33,15 +33,15 @@ class StructType(types.Type):
         super().__init__(f"{class_name.rpartition('.')[2]}_{digest.hexdigest()[:12]}")
 
 
-class _Model(models.PrimitiveModel):  # type: ignore[misc]
+class _Model(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: StructType) -> None:
-        super().__init__(manager, numba_type, SLOT)
+        super().__init__(manager, numba_type, SLOT)  # type: ignore[no-untyped-call]
 
 
 class _Attributes(AttributeTemplate):
     key = StructType
 
-    def generic_resolve(self, struct: StructType, name: str) -> Any:
+    def generic_resolve(self, struct: StructType, name: str) -> Any:  # type: ignore[override]
         return struct.fields[name][1] if name in struct.fields else None
 
 

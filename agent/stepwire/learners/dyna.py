@@ -30,7 +30,7 @@ class DynaRule(ModelRule):
     @compiled
     def update(self, batch: Steps, trace: Trace) -> None:
         self.q.move_toward(batch, self.one_step_targets(batch))
-        self.model.fit(batch)
+        self.learn_model(batch)
         for _ in range(self.planning_steps):
             self.memory.recall(self.imagined, 0)
             self.model.predict(self.imagined)

@@ -8,8 +8,9 @@ from stepwire.compiled.arrays import copy
 from stepwire.compiled.struct import Struct, compiled
 from stepwire.learners.rule import Rule
 from stepwire.learners.steps import Steps
+from stepwire.spaces.observations import ObservationLayout
 
-ENDED, NOT_STARTED, BAD_OBSERVATION, BAD_REWARD, NOTHING_ALLOWED = range(-1, -6, -1)
+ENDED, NOT_STARTED, BAD_OBSERVATION, BAD_CATEGORY, BAD_REWARD, NOTHING_ALLOWED = range(-1, -7, -1)
 AS_CHOSEN, UNKNOWN = -1, -2
 ON_SCHEDULE = -1.0
 MAX_REWARD = 1e30
@@ -23,7 +24,9 @@ class Episode(Struct):
 
     saved = ("step", "trace", "running", "unlearned", "discounted_sum", "steps_to_hold")
 
-    def __init__(self, rule: Rule) -> None:
+    def __init__(self, rule: Rule, layout: ObservationLayout) -> None:
+        self.discrete = np.flatnonzero(layout.categories)
+        self.low, self.high = layout.low, layout.high
         self.rule = rule
         self.trace = rule.new_trace()
         self.step = Steps(1, rule.batch.states.shape[1], rule.batch.allowed.shape[1])
@@ -50,7 +53,7 @@ class Episode(Struct):
     def advance(
         self, reward: float, terminated: bool, truncated: bool, applied: int, learning: bool, epsilon: float
     ) -> int:
-        """`applied` numbers the action that led here in one step. It may be AS_CHOSEN, or UNKNOWN after a gap."""
+        """`applied` numbers the action that led here in one step, or is AS_CHOSEN, or UNKNOWN after a gap."""
         if not self.running:
             return NOT_STARTED
         self.abandon()
@@ -97,6 +100,10 @@ class Episode(Struct):
             any_allowed |= allowed[action]
         if not finite:
             return BAD_OBSERVATION
+        for column in self.discrete:
+            value = incoming[column]
+            if not self.low[column] <= value <= self.high[column] or value != int(value):
+                return BAD_CATEGORY
         if not any_allowed and not over:
             return NOTHING_ALLOWED
         copy(self.step.successors[0], incoming)
@@ -107,14 +114,13 @@ class Episode(Struct):
     def pick(self, learning: bool, epsilon: float) -> int:
         rule, policy, allowed = self.rule, self.rule.policy, self.step.allowed[0]
         if epsilon == ON_SCHEDULE:
-            epsilon = policy.epsilon_at(rule.steps)
+            epsilon = policy.scheduled_epsilon()
         last = int(self.step.next_actions[0])
         if self.steps_to_hold > 0 and epsilon > 0 and allowed[last]:
             self.steps_to_hold -= 1
             return last
-        self.steps_to_hold = 0
-        if policy.explores(epsilon):
-            self.steps_to_hold = policy.hold() - 1
+        self.steps_to_hold = policy.steps_to_explore(epsilon) - 1
+        if self.steps_to_hold >= 0:
             return policy.any_action(allowed)
         network = rule.q.network if learning else rule.q.averaged
         return policy.best_action(network.values(self.step.successors)[0], allowed, epsilon > 0)

@@ -2,45 +2,27 @@
 
 import numpy as np
 
-from stepwire.compiled.arrays import copy, sigmoid
+from stepwire.compiled.arrays import aligned_zeros, copy, sigmoid
 from stepwire.compiled.random import Random
 from stepwire.compiled.struct import Floats, Struct, compiled
+from stepwire.learners.regression import Regression, RewardRegression
 from stepwire.learners.settings import ModelSettings
 from stepwire.learners.steps import UNDECIDED, Steps
-from stepwire.learners.values import RECENT
 from stepwire.networks.encoder import Encoder
 from stepwire.networks.mlp import Mlp
-from stepwire.networks.optimiser import Optimiser
 from stepwire.spaces.actions import ActionSet
 from stepwire.spaces.observations import ObservationLayout
 
 
-class Regression(Struct):
-    saved = ("mlp", "optimiser")
-
-    def __init__(self, widths: tuple[int, ...], settings: ModelSettings, seeds: np.random.Generator) -> None:
-        self.mlp = Mlp(widths, settings.architecture == "paper", 1 + settings.replay, seeds)
-        self.optimiser = Optimiser(
-            settings.model_optimiser, settings.model_learning_rate, len(self.mlp.parameters)
-        )
-
-    @compiled
-    def reduce_errors(self, rows: int) -> None:
-        self.optimiser.ascend(self.mlp.parameters, self.mlp.backward_rows(rows))
-
-
 class Model(Struct):
-    """The paper's networks each see s and a, and the first predicts s′ itself.
+    """The paper's three networks each see s and a, and the first predicts s′ itself.
 
-    The modern first network predicts the change of a measured column and the chances of a discrete one. The other two
-    also see that outcome, so that reward and termination fit the successor that was drawn. The termination network's
-    further outputs say which actions s′ allows.
+    The modern first network predicts an outcome: the change of each measured column and the chances of
+    each discrete one. The other two see that outcome too, so that they fit the successor that is drawn.
+    The termination network's further outputs say which actions s′ allows.
     """
 
-    saved = (
-        "inputs", "outcomes", "transition", "reward", "termination", "random", "reward_mean", "reward_variance",
-        "steps_seen", "masked", "error",
-    )  # fmt: skip
+    saved = ("states", "outcomes", "transition", "reward", "termination", "random", "masked")
 
     def __init__(
         self,
@@ -50,96 +32,92 @@ class Model(Struct):
         seeds: np.random.Generator,
     ) -> None:
         self.modern = modern = settings.architecture == "modern"
-        self.inputs = Encoder(layout, adaptive=modern, one_hot=modern)
+        self.states = Encoder(layout, adaptive=modern, one_hot=modern)
         self.outcomes = Encoder(layout, adaptive=modern, one_hot=modern)
         self.relative = (self.outcomes.measured & modern).astype(np.float32)
+        self.drawn = np.repeat(~self.outcomes.measured, np.diff(self.outcomes.starts))
         self.outcome = np.zeros(layout.size, np.float32)
-        self.target = np.zeros(self.outcomes.width, np.float32)
-        self.action_codes = (
-            actions.codes() if modern else np.linspace(0, 1, len(actions), dtype=np.float32)[:, None]
-        )
-        cause = self.inputs.width + self.action_codes.shape[1]
-        both, first = cause + modern * self.outcomes.width, settings.model_hidden[:1]
-        self.transition = Regression((cause, *settings.model_hidden, self.outcomes.width), settings, seeds)
-        self.reward = Regression((both, *first, 1), settings, seeds)
-        self.termination = Regression((both, *first, 1 + len(actions)), settings, seeds)
+        self.encoded = np.zeros(self.outcomes.width, np.float32)
+        numbered = np.linspace(0, 1, len(actions), dtype=np.float32).reshape(-1, 1)
+        self.action_codes = actions.codes() if modern else numbered
+        rows, width = 1 + settings.replay, self.states.width + self.action_codes.shape[1]
+        self.causes = aligned_zeros(rows, width)
+        self.effects = aligned_zeros(rows, width + self.outcomes.width) if modern else self.causes
+        hidden, sparse = settings.model_hidden, self.states.sparse
+        self.transition = Regression(self.causes, (*hidden, self.outcomes.width), sparse, settings, seeds)
+        self.reward = RewardRegression(self.effects, sparse, settings, seeds)
+        self.termination = Regression(self.effects, (*hidden[:1], 1 + len(actions)), sparse, settings, seeds)
         self.random = Random(seeds)
-        self.reward_mean = 0.0
-        self.reward_variance = 0.0 if modern else 1.0
-        self.steps_seen = 0
         self.masked = False
-        self.error = 1.0
 
     @compiled
-    def fit(self, steps: Steps) -> None:
-        """One update of each network. The first row is the newest real step."""
-        rows = len(steps.actions)
-        share = np.float32(1 / rows)
-        self.follow_step(steps)
-        expected, errors = self.expected_outcomes(steps), self.transition.mlp.errors
-        for i in range(rows):
-            self.encode_outcome(steps, i)
-            for j in range(len(self.target)):
-                errors[i, j] = share * (self.target[j] - expected[i, j])
-        squares = 0.0
-        for j in range(len(self.target)):
-            squares += (errors[0, j] * rows) ** 2
-        self.error += RECENT * (np.sqrt(squares / len(self.outcome)) - self.error)
-        self.transition.reduce_errors(rows)
-
-        rewards, deviation = self.reward.mlp.forward_rows(rows), np.sqrt(self.reward_variance)
-        logits, errors = self.termination.mlp.forward_rows(rows), self.termination.mlp.errors
-        for i in range(rows):
-            standard = (steps.rewards[i] - self.reward_mean) / deviation if deviation else 0.0
-            self.reward.mlp.errors[i, 0] = share * (standard - rewards[i, 0])
-            errors[i, 0] = share * (1 - steps.going_on[i] - sigmoid(logits[i, 0]))
-            for action in range(steps.allowed.shape[1] if self.masked else 0):
-                errors[i, 1 + action] = share * (steps.allowed[i, action] - sigmoid(logits[i, 1 + action]))
-        if deviation:
-            self.reward.reduce_errors(rows)
-        self.termination.reduce_errors(rows)
+    def learn_steps(self, steps: Steps) -> float:
+        """One update of each network. Returns the error on the first row, the newest step, from before it."""
+        self.states.observe(steps.states[0])
+        self.outcomes.observe(self.outcome_of(steps, 0))
+        error = self.fit_transition(steps)
+        self.reward.fit(steps)
+        self.fit_termination(steps)
+        return error
 
     @compiled
     def predict(self, steps: Steps) -> None:
         """From each row's s and a, fills in what follows."""
-        rows = len(steps.actions)
-        expected = self.expected_outcomes(steps)
-        for i in range(rows):
-            self.outcomes.decode(expected[i], self.outcome, self.random)
-            for j in range(len(self.outcome)):
-                steps.successors[i, j] = self.outcome[j] + self.relative[j] * steps.states[i, j]
-            self.encode_outcome(steps, i)
-        deviation = np.sqrt(self.reward_variance)
-        rewards = self.reward.mlp.forward_rows(rows if deviation else 0)
-        logits = self.termination.mlp.forward_rows(rows)
-        for i in range(rows):
-            steps.rewards[i] = self.reward_mean + (deviation * rewards[i, 0] if deviation else 0.0)
+        expected, outcome, relative = (
+            self.expected_outcomes(self.transition.averaged, steps),
+            self.outcome,
+            self.relative,
+        )
+        for i in range(len(expected)):
+            self.outcomes.decode(expected[i], outcome, self.random)
+            for j in range(len(outcome)):
+                steps.successors[i, j] = outcome[j] + relative[j] * steps.states[i, j]
+            if self.outcomes.discrete:
+                self.outcomes.encode(outcome, self.encoded)
+            self.describe_effect(expected[i], i)
+        logits = self.termination.averaged.forward_rows(len(expected))
+        for i in range(len(logits)):
             steps.going_on[i] = sigmoid(-logits[i, 0])
             steps.next_actions[i] = UNDECIDED
             for action in range(steps.allowed.shape[1]):
                 steps.allowed[i, action] = not self.masked or logits[i, 1 + action] > 0
+        self.reward.predict(steps)
 
     @compiled
-    def follow_step(self, steps: Steps) -> None:
-        self.steps_seen += 1
-        self.inputs.observe(steps.states[0])
-        self.outcomes.observe(self.outcome_of(steps, 0))
-        if self.modern:
-            before = steps.rewards[0] - self.reward_mean
-            self.reward_mean += before / self.steps_seen
-            product = before * (steps.rewards[0] - self.reward_mean)
-            self.reward_variance += (product - self.reward_variance) / self.steps_seen
+    def fit_transition(self, steps: Steps) -> float:
+        expected, errors = self.expected_outcomes(self.transition.mlp, steps), self.transition.mlp.errors
+        encoded, share, squares = self.encoded, np.float32(1 / len(expected)), 0.0
+        # Huber's loss: the rare jolt of a collision must not drown the ordinary motion.
+        limit = np.float32(1 if self.modern else np.inf)
+        for i in range(len(expected)):
+            self.outcomes.encode(self.outcome_of(steps, i), encoded)
+            self.describe_effect(expected[i], i)
+            for j in range(len(encoded)):
+                errors[i, j] = share * min(max(encoded[j] - expected[i, j], -limit), limit)
+            for j in range(len(encoded) if i == 0 else 0):
+                squares += (encoded[j] - expected[i, j]) ** 2
+        self.transition.reduce_errors()
+        return float(np.sqrt(squares / len(self.outcome)))
+
+    @compiled
+    def fit_termination(self, steps: Steps) -> None:
+        logits, errors = self.termination.mlp.forward_rows(len(steps.actions)), self.termination.mlp.errors
         for action in range(steps.allowed.shape[1]):
             self.masked |= not steps.allowed[0, action]
+        for i in range(len(logits)):
+            errors[i, 0] = (1 - steps.going_on[i] - sigmoid(logits[i, 0])) / len(logits)
+            for action in range(steps.allowed.shape[1]):
+                wrong = steps.allowed[i, action] - sigmoid(logits[i, 1 + action]) if self.masked else 0
+                errors[i, 1 + action] = wrong / len(logits)
+        self.termination.reduce_errors()
 
     @compiled
-    def expected_outcomes(self, steps: Steps) -> Floats:
-        causes = self.transition.mlp.inputs
+    def expected_outcomes(self, transition: Mlp, steps: Steps) -> Floats:
         for i in range(len(steps.actions)):
-            self.inputs.encode(steps.states[i], causes[i])
-            copy(causes[i, self.inputs.width :], self.action_codes[steps.actions[i]])
-        outputs = self.transition.mlp.forward_rows(len(steps.actions))
-        for i in range(len(outputs)):
+            self.states.encode(steps.states[i], self.causes[i])
+            copy(self.causes[i, self.states.width :], self.action_codes[steps.actions[i]])
+        outputs = transition.forward_rows(len(steps.actions))
+        for i in range(len(outputs) if self.outcomes.discrete else 0):
             self.outcomes.expect(outputs[i])
         return outputs
 
@@ -150,11 +128,14 @@ class Model(Struct):
         return self.outcome
 
     @compiled
-    def encode_outcome(self, steps: Steps, row: int) -> None:
-        """Fills `target`, and the row's inputs to the reward and termination networks."""
-        self.outcomes.encode(self.outcome_of(steps, row), self.target)
-        cause, both = self.transition.mlp.inputs[row], self.reward.mlp.inputs[row]
-        copy(both, cause)
+    def describe_effect(self, expected: Floats, row: int) -> None:
+        """Fills a row of `effects`, with discrete columns from `encoded`.
+
+        Measured columns are the expected ones even in training. The real ones would give away a crash
+        that the expected ones do not show, and roll-outs would then never crash.
+        """
         if self.modern:
-            copy(both[len(cause) :], self.target)
-        copy(self.termination.mlp.inputs[row], both)
+            copy(self.effects[row], self.causes[row])
+            effect, encoded, drawn = self.effects[row, self.causes.shape[1] :], self.encoded, self.drawn
+            for j in range(len(effect)):
+                effect[j] = encoded[j] if drawn[j] else expected[j]

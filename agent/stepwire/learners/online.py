@@ -89,14 +89,14 @@ class OnlineAgent(Agent):
 
     @property
     def epsilon(self) -> float:
-        return self.rule.policy.epsilon_at(self.steps) if self.fixed_epsilon is None else self.fixed_epsilon
+        return self.rule.policy.scheduled_epsilon() if self.fixed_epsilon is None else self.fixed_epsilon
 
     def stream(self) -> Stream:
         return OnlineStream(self, self.rule)
 
     def values(self, observation: Any) -> NDArray[np.float32]:
         q = self.rule.q
-        return q.averaged.values(self.layout.row(observation)[None])[0] * np.float32(q.scale)
+        return np.asarray(q.averaged.values(self.layout.row(observation)[None])[0] * np.float32(q.scale))
 
     def diagnostics(self) -> dict[str, float]:
         return {"epsilon": self.epsilon, **self.rule.diagnostics()}

@@ -1,33 +1,58 @@
 """The ε-greedy policy π(Q), within the actions allowed."""
 
+import math
+
 from stepwire.compiled.random import Random
 from stepwire.compiled.struct import Flags, Floats, Struct, compiled
 from stepwire.learners.settings import OnlineSettings
 
 
 class Policy(Struct):
-    saved = ("random",)
+    saved = ("random", "informed", "first_reward")
 
     def __init__(self, settings: OnlineSettings, random: Random) -> None:
         self.epsilon = settings.epsilon
         self.exploration_steps = settings.exploration_steps
         self.longest_hold = settings.longest_hold
         self.random = random
+        self.informed = -1
+        self.first_reward = 0.0
 
     @compiled
-    def epsilon_at(self, steps: int) -> float:
+    def count_step(self, reward: float, terminal: bool) -> None:
+        """Until rewards differ or an episode terminates, nothing tells actions apart: the clock waits."""
+        if self.informed < 0:
+            self.informed, self.first_reward = 0, reward
+        if self.informed or terminal or reward != self.first_reward:
+            self.informed += 1
+
+    @compiled
+    def scheduled_epsilon(self) -> float:
         if self.exploration_steps == 0:
             return self.epsilon
-        return max(self.epsilon, self.exploration_steps / (self.exploration_steps + steps))
+        return max(
+            self.epsilon, self.exploration_steps / (2 * self.exploration_steps + max(self.informed, 0))
+        )
 
     @compiled
     def explores(self, epsilon: float) -> bool:
         return epsilon > 0 and self.random.uniform() < epsilon
 
     @compiled
-    def hold(self) -> int:
-        """k steps or more with the chance 1/k, after Dabney, Ostrovski and Barreto's εz-greedy."""
-        return min(int(1 / (1 - self.random.uniform())), self.longest_hold)
+    def steps_to_explore(self, epsilon: float) -> int:
+        """For how long to hold a random action: 0, or a log-uniform length, so that ε of all steps explore.
+
+        Held actions reach states that dithering does not (Dabney, Ostrovski and Barreto).
+        """
+        stop = 1 + self.longest_hold * epsilon
+        if stop <= 2:
+            return int(self.explores(epsilon))
+        mean = max((stop - 1) / math.log(stop) - 0.5, 1)
+        return (
+            int(stop ** self.random.uniform())
+            if self.explores(epsilon / (epsilon + mean * (1 - epsilon)))
+            else 0
+        )
 
     @compiled
     def any_action(self, allowed: Flags) -> int:
@@ -57,7 +82,7 @@ class Policy(Struct):
 
     @compiled
     def choose(self, values: Floats, allowed: Flags) -> int:
-        """For stored and imagined states: the policy of the long run, without a young agent's extra exploration."""
+        """For stored and imagined states: the long run's policy, without a young agent's exploration."""
         if self.explores(self.epsilon):
             return self.any_action(allowed)
         return self.best_action(values, allowed, self.epsilon > 0)

@@ -1,6 +1,7 @@
 """What the update rules share. Each learner's file holds only what its figure in the paper adds."""
 
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -35,7 +36,7 @@ class Trace(Struct):
 
 
 class Rule(Struct):
-    saved: tuple[str, ...] = ("q", "policy", "memory", "steps", "episodes")  # type: ignore[misc]
+    saved: ClassVar[tuple[str, ...]] = ("q", "policy", "memory", "steps", "episodes")
 
     def __init__(self, settings: OnlineSettings, parts: Parts, remembers: bool = False) -> None:
         self.gamma = settings.gamma
@@ -61,6 +62,7 @@ class Rule(Struct):
     @compiled
     def learn_from(self, step: Steps, trace: Trace, discounted_sum: float) -> None:
         self.q.follow(step.states[0], float(step.rewards[0]), discounted_sum)
+        self.policy.count_step(float(step.rewards[0]), bool(step.going_on[0] == 0))
         self.memory.add(step)
         self.batch.put(0, step, 0)
         self.memory.recall(self.batch, 1)
@@ -69,8 +71,8 @@ class Rule(Struct):
         self.steps += 1
 
     @compiled
-    def update(self, batch: Steps, trace: Trace) -> None:
-        """The batch's first row is the real step; any others are replayed."""
+    def update(self, batch: Steps, trace: Any) -> None:
+        """The batch's first row is the real step; any others are replayed. `trace` is from `new_trace`."""
         raise NotImplementedError
 
     @compiled

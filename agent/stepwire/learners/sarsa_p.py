@@ -7,12 +7,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from stepwire.compiled.arrays import copy
 from stepwire.compiled.struct import Doubles, compiled
 from stepwire.learners.model_based import ModelAgent, ModelRule
 from stepwire.learners.rule import Parts, Rule, Trace
 from stepwire.learners.settings import PAPER, PAPER_MODEL, STREAMING, ModelSettings
 from stepwire.learners.steps import Steps
+from stepwire.learners.trust import Trust
 from stepwire.settings import setting
+
+NEGLIGIBLE = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,54 +28,80 @@ class SarsaPSettings(ModelSettings):
 
     horizon: int = setting(5, "The most steps in a target: one real, the rest modelled.", low=1, high=1000)
     horizon_schedule: str = setting(
-        "accuracy", "What the horizon grows with.", choices=("accuracy", "episodes", "fixed")
+        "trust", "What the horizon grows with.", choices=("trust", "episodes", "fixed")
     )
     horizon_growth: float = setting(1e-4, "g, for the schedule by episodes.", high=1)
-    error_budget: float = setting(1.0, "The model error that may add up, for the schedule by accuracy.")
+    model_tolerance: float = setting(4.0, "The model error, in usual TD errors, that cuts trust to 1/e.")
 
 
 class SarsaPRule(ModelRule):
+    saved = (*ModelRule.saved, "trust", "reach")
+
     def __init__(self, settings: SarsaPSettings, parts: Parts) -> None:
         super().__init__(settings, parts)
         self.longest = settings.horizon
-        self.by_accuracy = settings.horizon_schedule == "accuracy"
         self.growth = settings.horizon_growth if settings.horizon_schedule == "episodes" else 1.0
-        self.error_budget = settings.error_budget
-        self.weights = np.zeros(1 + settings.replay)
+        self.follows_trust = settings.horizon_schedule == "trust" and settings.horizon > 1
+        self.trust = Trust(self.model, settings.model_tolerance, settings, parts.seeds)
+        self.trusts = np.ones(len(self.returns), np.float32)
+        self.weights, self.believed, self.real = np.zeros((3, len(self.returns)))
+        self.reach = 1.0
 
     def diagnostics(self) -> dict[str, float]:
-        return super().diagnostics() | {"horizon": self.horizon()}
+        return super().diagnostics() | {"horizon": self.reach}
 
     @compiled
     def horizon(self) -> int:
-        if self.by_accuracy:
-            reach = self.error_budget / (self.model.error + 1e-9)
-        else:
-            reach = self.longest * (1 - (1 - self.growth) ** float(self.episodes + 1))  # Eq. 4, solved
-        return math.ceil(min(reach, self.longest)) if reach > 1 else 1
+        """Eq. 4, solved."""
+        return max(1, math.ceil(self.longest * (1 - (1 - self.growth) ** float(self.episodes + 1))))
 
     @compiled
     def update(self, batch: Steps, trace: Trace) -> None:
-        self.q.move_toward(batch, self.look_ahead(batch, self.horizon()))
-        self.model.fit(batch)
+        self.q.move_toward(batch, self.look_ahead(batch))
+        if self.follows_trust:
+            self.check_model(batch)
+        self.learn_model(batch)
 
     @compiled
-    def look_ahead(self, steps: Steps, horizon: int) -> Doubles:
-        """Eq. 2. All that follows a modelled step is weighed by its chance of not being terminal."""
-        returns, weights = self.returns, self.weights
-        returns[:], weights[:] = 0, 1
-        for depth in range(horizon):
-            if depth > 0:
-                self.imagined.continue_from(steps)
-                steps = self.imagined
-                self.model.predict(steps)
-            ahead = self.q.successor_values(steps, self.policy)
+    def look_ahead(self, steps: Steps) -> Doubles:
+        """Eq. 2. All that follows a modelled step is weighed by its chance of not being terminal.
+
+        A step trusted to the degree τ stands for τ of the rest of the return, and Q for the other 1 − τ.
+        """
+        returns, weights, trusts, believed = self.returns, self.weights, self.trusts, self.believed
+        ahead = self.q.successor_values(steps, self.policy)
+        for i in range(len(returns)):
+            returns[i], weights[i], believed[i] = steps.rewards[i], self.gamma * float(steps.going_on[i]), 1
+            self.real[i] = returns[i] + weights[i] * ahead[i]
+        self.reach = 1.0
+        for _ in range(1, self.horizon()):
+            self.imagined.continue_from(steps)
+            steps = self.imagined
+            self.model.predict(steps)
+            if self.follows_trust:
+                self.trust.estimate(trusts)
+            belief = 0.0
             for i in range(len(returns)):
-                returns[i] += weights[i] * steps.rewards[i]
-                weights[i] *= self.gamma * float(steps.going_on[i])
-                if depth == horizon - 1:
-                    returns[i] += weights[i] * ahead[i]
+                returns[i] += weights[i] * (trusts[i] * steps.rewards[i] + (1 - trusts[i]) * ahead[i])
+                weights[i] *= self.gamma * float(trusts[i] * steps.going_on[i])
+                believed[i] *= trusts[i]
+                belief += float(believed[i])
+            ahead = self.q.successor_values(steps, self.policy)
+            self.reach += belief / len(returns)
+            if belief < NEGLIGIBLE * len(returns):
+                break
+        for i in range(len(returns)):
+            returns[i] += weights[i] * ahead[i]
         return returns
+
+    @compiled
+    def check_model(self, batch: Steps) -> None:
+        """Has the model redo the steps that really happened."""
+        for i in range(len(batch.actions)):
+            self.imagined.put(i, batch, i)
+        self.model.predict(self.imagined)
+        copy(self.imagined.next_actions, batch.next_actions)
+        self.trust.compare(self.one_step_targets(self.imagined), self.real, self.q.before_update)
 
 
 class SarsaP(ModelAgent):

@@ -9,7 +9,7 @@ from stepwire.settings import Settings, setting
 from stepwire_protocol.errors import UsageError
 
 _ONE_STEP_AT_A_TIME = {"replay": 0, "averaging": 1, "longest_hold": 1}
-STREAMING = {**_ONE_STEP_AT_A_TIME, "optimiser": "bounded", "learning_rate": 1e-3}
+STREAMING = {**_ONE_STEP_AT_A_TIME, "gamma": 0.99, "optimiser": "bounded", "learning_rate": 1e-3}
 PAPER = {
     **_ONE_STEP_AT_A_TIME,
     "architecture": "paper",
@@ -20,13 +20,14 @@ PAPER = {
     "epsilon": 0.3,
     "exploration_steps": 0,
 }
-TABLE = {**_ONE_STEP_AT_A_TIME, "optimiser": "sgd", "learning_rate": 0.1, "epsilon": 0.1}
+TABLE = {**_ONE_STEP_AT_A_TIME, "gamma": 0.99, "optimiser": "sgd", "learning_rate": 0.1, "epsilon": 0.1}
 
 
 @dataclass(frozen=True, kw_only=True)
 class OnlineSettings(Settings):
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {"streaming": STREAMING, "paper": PAPER}
 
+    gamma: float = setting(0.995, "Discount a step.", high=1)
     network: str = setting("mlp", "Where values are stored.", choices=("mlp", "table", "custom"))
     architecture: str = setting("modern", "Units and scaling of the MLPs.", choices=("modern", "paper"))
     hidden: tuple[int, ...] = setting((64, 64), "Widths of the value MLP's hidden layers.", low=2, high=16384)
@@ -34,10 +35,10 @@ class OnlineSettings(Settings):
     learning_rate: float = setting(5e-4, "Size of a step on the values.", high=10)
     epsilon: float = setting(0.01, "The chance of exploring in the long run.", high=1)
     exploration_steps: int = setting(
-        200, "With this as c, the chance at step t is at least c/(c+t).", high=1e12
+        500, "With this as c, the chance at step t is at least c/(2c+t).", high=1e12
     )
     longest_hold: int = setting(
-        100, "An exploring action is held for up to this many steps.", low=1, high=1e6
+        100, "An exploring action is held for up to ε times this many steps.", low=1, high=1e6
     )
     replay: int = setting(31, "Stored steps that join the real one in each update.", high=4095)
     memory: int = setting(100_000, "Steps stored, within 256 MB.", low=1, high=1e9)
@@ -69,7 +70,7 @@ PAPER_MODEL = {"model_hidden": (40,), "model_optimiser": "sgd", "model_learning_
 class ModelSettings(OnlineSettings):
     model_hidden: tuple[int, ...] = setting(
         (64, 64),
-        "Hidden widths of the transition MLP; reward and termination take the first.",
+        "Hidden widths of the model; termination and trust take the first.",
         low=2,
         high=16384,
     )

@@ -9,6 +9,7 @@ from stepwire.compiled.struct import Struct, check_indices, compiled
 
 UNDECIDED = -1
 MEMORY_BYTES = 256 * 2**20
+_REMEMBERED = ("states", "actions", "rewards", "successors", "allowed", "going_on")
 
 
 class Steps(Struct):
@@ -49,42 +50,42 @@ class Steps(Struct):
 
 
 class Memory(Struct):
-    """The latest steps, in a ring."""
+    """The latest `size` steps, in a ring."""
 
     def __init__(self, capacity: int, columns: int, action_count: int, random: Random) -> None:
         self.capacity = min(capacity, max(MEMORY_BYTES // (8 * columns + action_count + 28), 1))
         self.steps = Steps(self.capacity, columns, action_count)
-        self.added = 0
+        self.size = 0
+        self.end = 0
         self.random = random
 
     @compiled
     def add(self, step: Steps) -> None:
         if self.capacity:
-            self.steps.put(self.added % self.capacity, step, 0)
-            self.added += 1
+            self.end %= self.capacity
+            self.steps.put(self.end, step, 0)
+            self.end += 1
+            self.size = min(self.size + 1, self.capacity)
 
     @compiled
     def recall(self, batch: Steps, first: int) -> None:
         """Fills the rows from `first` on. Their a′ is left to the present policy."""
         for i in range(first, len(batch.actions)):
-            age = self.random.below(min(self.added, self.capacity))
-            batch.put(i, self.steps, (self.added - 1 - age) % self.capacity)
+            batch.put(i, self.steps, (self.end - 1 - self.random.below(self.size)) % self.capacity)
             batch.next_actions[i] = UNDECIDED
 
     def state(self) -> Arrays:
-        filled = {name: getattr(self.steps, name)[: self.added].copy() for name in Steps.saved}
-        return filled | {"added": np.array(self.added)}
+        """Oldest first."""
+        start, arrays = self.end - self.size, {}
+        for name in _REMEMBERED:
+            ring = getattr(self.steps, name)
+            arrays[name] = np.concatenate([ring[len(ring) + start :], ring[max(start, 0) : self.end]])
+        return arrays
 
     def restore(self, arrays: Arrays) -> None:
-        """A memory of another size keeps the latest steps that fit."""
-        added, stored = int(arrays["added"]), len(arrays["actions"])
-        check_indices("the count of stored steps", added - stored, 2**62)
-        if stored == min(added, self.capacity):
-            order = np.arange(stored)
-        else:
-            order = np.roll(np.arange(stored), -added)[max(stored - self.capacity, 0) :]
-            added = len(order)
+        """A smaller memory keeps the latest steps."""
         check_indices("a stored action", arrays["actions"].astype(np.int64), self.steps.allowed.shape[1])
-        for name in Steps.saved:
-            getattr(self.steps, name)[: len(order)] = arrays[name][order]
-        self.added = added
+        size = min(len(arrays["actions"]), self.capacity)
+        for name in _REMEMBERED:
+            getattr(self.steps, name)[:size] = arrays[name][len(arrays["actions"]) - size :]
+        self.size = self.end = size

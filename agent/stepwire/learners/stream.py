@@ -15,6 +15,7 @@ from stepwire_protocol.errors import UsageError
 
 _FAULTS = {
     codes.BAD_OBSERVATION: "The observation holds NaN, an infinity or a number too large for float32.",
+    codes.BAD_CATEGORY: "A discrete part of the observation is not one of its values.",
     codes.BAD_REWARD: f"The reward must be a finite number within ±{codes.MAX_REWARD:g}.",
     codes.NOTHING_ALLOWED: "info['action_mask'] allows no action, though the episode goes on.",
 }
@@ -23,7 +24,7 @@ _FAULTS = {
 class OnlineStream(Stream):
     def __init__(self, agent: Agent, rule: Rule) -> None:
         self._agent = agent
-        self._episode = episode = Episode(rule)
+        self._episode = episode = Episode(rule, agent.layout)
         # Binding compiles, so that no step has to wait for it.
         self._begin, self._advance, self._abandon = episode.begin, episode.advance, episode.abandon
         self.learn = episode.learn  # type: ignore[method-assign]
@@ -79,7 +80,7 @@ class OnlineStream(Stream):
             raise CheckpointError(f"The checkpoint's episode does not fit this learner: {error}.") from None
 
     def _take(self, observation: Any, info: Info) -> int:
-        """Hands over the observation and mask, and returns the number of the action that was really applied."""
+        """Hands over the observation and mask, and returns the number of the action really applied."""
         if (type(observation) is np.ndarray and observation.shape == self._shape) or (
             self._is_number and type(observation) is int
         ):

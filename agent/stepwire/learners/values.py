@@ -18,8 +18,8 @@ class ValueFunction(Struct):
     """Q = scale · network. `averaged` trails `network`, and gives the greedy policy and the bootstrap."""
 
     saved = (
-        "encoder", "network", "averaged", "optimiser", "scale", "mean_square", "rewards_seen", "largest_reward",
-        "td_error", "recent_size", "updates",
+        "encoder", "network", "averaged", "optimiser", "scale", "mean_square", "rewards_seen",
+        "largest_reward", "td_error", "recent_size", "updates",
     )  # fmt: skip
 
     def __init__(
@@ -39,6 +39,7 @@ class ValueFunction(Struct):
         self.recent_size = 0.0
         self.updates = 0
         self.errors = np.zeros(1 + settings.replay, np.float32)
+        self.before_update = np.zeros(1 + settings.replay)
         self.bootstraps = np.zeros(1 + settings.replay)
 
     @compiled
@@ -72,11 +73,12 @@ class ValueFunction(Struct):
 
     @compiled
     def errors_of(self, steps: Steps, targets: Doubles, start: int, stop: int) -> Floats:
-        """These rows' shares of the update: target − Q(s, a), in the network's units, over the batch's size."""
+        """These rows' target − Q(s, a), in the network's units and divided by the batch's size."""
         values = self.network.chosen(steps.states[start:stop], steps.actions[start:stop])
         for i in range(len(values)):
-            self.errors[i] = (targets[start + i] / self.scale - values[i]) / len(targets)
-        value = self.scale * float(values[0])
+            self.before_update[i] = self.scale * float(values[i])
+            self.errors[i] = (targets[start + i] - self.before_update[i]) / (self.scale * len(targets))
+        value = float(self.before_update[0])
         self.td_error += RECENT * (abs(float(targets[start]) - value) - self.td_error)
         self.recent_size += RECENT * (abs(value) - self.recent_size)
         return self.errors[: len(values)]

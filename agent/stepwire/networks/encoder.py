@@ -14,8 +14,8 @@ _UNBOUNDED = 1e30
 class Encoder(Struct):
     """A category becomes one-hot, a flag stays 0 or 1, and any other column becomes (x − shift) · gain.
 
-    If `adaptive`, shift and gain follow the running mean and deviation. Otherwise they map the space's bounds, where
-    it has them, to [0, 1]. Without `one_hot`, categories and flags are columns like any other.
+    If `adaptive`, shift and gain follow the running mean and deviation. Otherwise they map the space's
+    bounds, if any, to [0, 1]. Without `one_hot`, categories and flags are columns like any other.
     """
 
     saved = ("count", "mean", "squares", "shift", "gain")
@@ -27,6 +27,9 @@ class Encoder(Struct):
         self.starts = np.concatenate([[0], np.cumsum(np.maximum(self.categories, 1))])
         self.width = int(self.starts[-1])
         self.has_categories = bool(self.categories.any())
+        self.discrete = not self.measured.all()
+        # Whether encoded rows are long and mostly zero.
+        self.sparse = bool(self.width > 64 + 8 * self.measured.sum())
         self.adaptive = adaptive
         self.clip = CLIP if adaptive else np.inf
         self.count = 0
@@ -72,8 +75,9 @@ class Encoder(Struct):
             x = (row[j] - shift[j]) * gain[j]
             if self.categories[j] == 0:
                 out[self.starts[j]] = min(max(x, -clip), clip)
-            elif 0 <= x < self.categories[j]:
-                out[self.starts[j] + int(x)] = 1
+            else:
+                # A modelled state may lie between categories or outside them, and counts as the nearest.
+                out[self.starts[j] + (int(min(x + 0.5, self.categories[j] - 1)) if x > 0 else 0)] = 1
 
     @compiled
     def expect(self, outputs: Floats) -> None:

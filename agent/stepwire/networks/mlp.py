@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from stepwire.compiled.arrays import aligned_zeros, multiply, multiply_transposed, sigmoid
+from stepwire.compiled.arrays import aligned_zeros, multiply, multiply_sparse, multiply_transposed, sigmoid
 from stepwire.compiled.lanes import WIDTH, load, multiply_add, spread, store, total, where_positive
 from stepwire.compiled.struct import Floats, Struct, compiled
 from stepwire_protocol.errors import UsageError
@@ -20,12 +20,20 @@ class Layer(Struct):
     """Weights are inputs × outputs. The linear last layer, which is narrow, has them the other way round."""
 
     def __init__(
-        self, inputs: int, outputs: int, activation: int, rows: int, parameters: Floats, gradient: Floats
-    ):
+        self,
+        inputs: int,
+        outputs: int,
+        activation: int,
+        sparse: bool,
+        rows: int,
+        storage: Floats,
+        gradient: Floats,
+    ) -> None:
+        self.sparse = sparse
         shape = (outputs, inputs) if activation == LINEAR else (inputs, outputs)
         self.activation = activation
-        self.weights = parameters[:-outputs].reshape(shape)
-        self.bias = parameters[-outputs:].reshape(1, outputs)
+        self.weights = storage[:-outputs].reshape(shape)
+        self.bias = storage[-outputs:].reshape(1, outputs)
         self.weight_gradient = gradient[:-outputs].reshape(shape)
         self.bias_gradient = gradient[-outputs:].reshape(1, outputs)
         self.outputs = aligned_zeros(rows, outputs)
@@ -37,6 +45,8 @@ class Layer(Struct):
         outputs, bias = self.outputs[: len(inputs)], self.bias
         if self.activation == LINEAR:
             multiply_transposed(outputs, inputs, self.weights)
+        elif self.sparse:
+            multiply_sparse(outputs, inputs, self.weights)
         else:
             multiply(outputs, inputs, self.weights)
         if self.activation == NORMALISED_LEAKY:
@@ -81,6 +91,8 @@ class Layer(Struct):
                     errors[i, j] *= outputs[i, j] * (np.float32(1) - outputs[i, j])
         if self.activation == LINEAR:
             multiply(self.weight_gradient, errors.T, inputs)
+        elif self.sparse:
+            multiply_sparse(self.weight_gradient, inputs.T, errors)
         else:
             multiply(self.weight_gradient, inputs.T, errors)
         for j in range(0, errors.shape[1], WIDTH):
@@ -112,22 +124,31 @@ class Layer(Struct):
 
 
 class Mlp(Struct):
-    """Write up to `rows` rows into `inputs` and call `forward_rows`; then write `errors`, call `backward_rows`."""
+    """Write rows into `inputs` and call `forward_rows`; then write `errors`, call `backward_rows`."""
 
     saved = ("parameters",)
 
-    def __init__(self, widths: Sequence[int], classic: bool, rows: int, seeds: np.random.Generator) -> None:
-        """`classic` gives the sigmoid units and starting weights of the paper preset."""
-        ends = np.cumsum([0] + [(inputs + 1) * outputs for inputs, outputs in pairwise(widths)])
+    def __init__(
+        self,
+        inputs: Floats,
+        widths: Sequence[int],
+        seeds: np.random.Generator,
+        *,
+        classic: bool,
+        sparse: bool,
+    ) -> None:
+        """`classic` gives the paper preset's units and starting weights. `sparse` inputs are mostly 0."""
+        self.inputs = inputs
+        widths = [inputs.shape[1], *widths]
+        ends = np.cumsum([0] + [(below + 1) * above for below, above in pairwise(widths)])
         if ends[-1] > MAX_PARAMETERS:
             raise UsageError(
-                f"A network of widths {list(widths)} is over the limit of {MAX_PARAMETERS:,} parameters."
+                f"A network of widths {widths} is over the limit of {MAX_PARAMETERS:,} parameters."
             )
         self.parameters = aligned_zeros(ends[-1])
         self.gradient = aligned_zeros(ends[-1])
-        self.inputs = aligned_zeros(rows, widths[0])
         self.layers = []
-        for depth, (inputs, outputs) in enumerate(pairwise(widths)):
+        for depth, (below, above) in enumerate(pairwise(widths)):
             own = slice(ends[depth], ends[depth + 1])
             if depth == len(widths) - 2:
                 # Zeros make every value 0 until the first reward, whatever its units turn out to be.
@@ -135,10 +156,18 @@ class Mlp(Struct):
             elif classic:
                 activation, bound = SIGMOID, 8.0 if depth == 0 else 1.0
             else:
-                activation, bound = NORMALISED_LEAKY, inputs**-0.5
+                activation, bound = NORMALISED_LEAKY, below**-0.5
             self.parameters[own] = seeds.uniform(-bound, bound, own.stop - own.start)
             self.layers.append(
-                Layer(inputs, outputs, activation, rows, self.parameters[own], self.gradient[own])
+                Layer(
+                    below,
+                    above,
+                    activation,
+                    sparse and depth == 0,
+                    len(inputs),
+                    self.parameters[own],
+                    self.gradient[own],
+                )
             )
         self.last_layer = self.parameters[ends[-2] :]
         self.errors = self.layers[-1].errors

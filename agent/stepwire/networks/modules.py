@@ -9,7 +9,7 @@ from torch import nn
 
 from stepwire.networks.encoder import Encoder
 from stepwire.networks.mlp import LEAK, LINEAR, SIGMOID, VARIANCE_FLOOR, Mlp
-from stepwire.networks.mlp_values import MlpValues
+from stepwire.networks.mlp_values import OWN_SHARE, MlpValues
 from stepwire.networks.network import Network
 from stepwire.networks.table import Table
 from stepwire.networks.torch_values import TorchValues, input_shape
@@ -26,6 +26,8 @@ def as_module(network: Network, scale: float, space: spaces.Space[object]) -> nn
     body: nn.Module = mlp_module(network.mlp)
     if network.action_is_input:
         body = _EachAction(body, torch.tensor(network.action_codes))
+    else:
+        body = nn.Sequential(body, _Mix())
     return nn.Sequential(_Encode(network.encoder), body, _Times(scale)).eval()
 
 
@@ -53,6 +55,11 @@ class _Times(nn.Module):
 
     def forward(self, values: torch.Tensor) -> torch.Tensor:
         return values * self.factor
+
+
+class _Mix(nn.Module):
+    def forward(self, outputs: torch.Tensor) -> torch.Tensor:
+        return OWN_SHARE * outputs[:, :-1] + (1 - OWN_SHARE) * outputs[:, -1:]
 
 
 class _Encode(nn.Module):

@@ -17,7 +17,7 @@ Factory = Callable[[spaces.Space[Any], int], torch.nn.Module]
 
 
 class TorchValues(Network):
-    """The last parameter is a gain on the module's outputs, which lets the reward scale move under any module."""
+    """The last parameter is a gain on the module's outputs, so the reward scale can move under it."""
 
     def __init__(
         self,
@@ -53,7 +53,7 @@ class TorchValues(Network):
 
     def values(self, states: Floats) -> Floats:
         with torch.inference_mode():
-            return np.multiply(self._outputs(states).numpy(), self.output_parameters, order="C")
+            return np.ascontiguousarray(self._outputs(states).numpy() * self.output_parameters)
 
     def chosen(self, states: Floats, actions: Integers) -> Floats:
         with torch.enable_grad():
@@ -70,7 +70,8 @@ class TorchValues(Network):
             self.outputs, self.trained, torch.from_numpy(errors), materialize_grads=True
         )
         torch.cat([part.reshape(-1) for part in parts], out=self.module_gradient)
-        self.gradient[-1] = weights @ self._chosen_outputs()
+        if self.encoder.adaptive:
+            self.gradient[-1] = weights @ self._chosen_outputs()
         return self.gradient
 
     def _untrained(self) -> dict[str, torch.Tensor]:
@@ -106,8 +107,8 @@ def _built(
             module = factory(space, count).float().eval()
             shape = tuple(module(sample).shape)
     except Exception as error:
-        given = f"with inputs of shape {tuple(sample.shape)} it gave {type(error).__name__}: {printable(str(error))}"
-        raise UsageError(f"{wanted}; {given}") from error
+        cause = printable(f"{type(error).__name__}: {error}")
+        raise UsageError(f"{wanted}; with inputs of shape {tuple(sample.shape)} it gave {cause}") from error
     if shape != (1, count):
         raise UsageError(
             f"The network must give a value for each action, of shape (1, {count}) here, not {shape}."

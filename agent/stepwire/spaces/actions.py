@@ -25,8 +25,8 @@ class ActionSet:
         for _, leaf in leaves(space):
             if getattr(leaf, "shape", None) is None:
                 raise UsageError(
-                    f"Actions must be Discrete, MultiDiscrete, MultiBinary or Box, or a Dict or Tuple of them, "
-                    f"not {leaf!r}."
+                    "Actions must be Discrete, MultiDiscrete, MultiBinary or Box, or a Dict or Tuple "
+                    f"of them, not {leaf!r}."
                 )
         self._layout = ObservationLayout(space)
         self.mask_size = 0
@@ -38,9 +38,6 @@ class ActionSet:
         }
         if len(self._indices) < len(self._actions):
             raise UsageError("The list of actions holds the same action twice.")
-        for action in self._actions if chosen is not None else ():
-            if not space.contains(action):
-                raise UsageError(f"The action {action} is outside the action space {space}.")
         self.action: Callable[[int], Any] = (
             self._actions.__getitem__ if isinstance(space, spaces.Discrete) else self._fresh_action
         )
@@ -78,8 +75,8 @@ class ActionSet:
         per_value = layout.categories.all() and len(flags) == layout.categories.sum()
         if per_value or len(flags) == len(self):
             self.mask_size = len(flags)
-        if len(flags) == len(self) and not (per_value and layout.size > 1):
-            return flags if not per_value else flags[(self.table[:, 0] - layout.low[0]).astype(np.int64)]
+        if len(flags) == len(self) and not per_value:
+            return np.asarray(flags)
         if not per_value:
             raise BadStep(f"info['action_mask'] has {len(flags)} entries, but there are {len(self)} actions.")
         positions = self.table - layout.low + np.cumsum(layout.categories) - layout.categories
@@ -117,4 +114,10 @@ class ActionSet:
             raise UsageError(f"Each listed action must be {size} number(s), to fit {self.space}.") from None
         if not np.isfinite(table).all() or (table % 1)[:, self._layout.whole].any():
             raise UsageError(f"A listed action is not a value of the action space {self.space}.")
+        # Before the cast to the space's type, which would wrap 256 round to 0. A float32 bound is rounded.
+        rounded = np.where(self._layout.whole, table, table.clip(-3e38, 3e38).astype(np.float32))
+        inside = [(self._layout.low <= each) & (each <= self._layout.high) for each in (table, rounded)]
+        for row in table[~np.logical_or(*inside).all(axis=1)]:
+            action = ", ".join(f"{number:g}" for number in row)
+            raise UsageError(f"The action {action} is outside the action space {self.space}.")
         return table

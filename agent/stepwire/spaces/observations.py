@@ -38,7 +38,7 @@ class ObservationLayout:
         self.categories = np.where(kinds == "category", self.high - self.low + 1, 0).astype(np.int64)
         if (features := int(np.maximum(self.categories, 1).sum())) > MAX_FEATURES:
             raise UsageError(
-                f"The observation space makes {features:,} network inputs, over the limit of {MAX_FEATURES:,}. "
+                f"The observation space makes {features:,} inputs, over the limit of {MAX_FEATURES:,}. "
                 "Scale images down, and declare a large count as a Box, not as Discrete."
             )
 

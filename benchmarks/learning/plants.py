@@ -1,0 +1,77 @@
+"""Plants in raw engineering units. Each has a `rule_of_thumb`, a hand-written controller to compare with."""
+
+import math
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+
+class Plant(gymnasium.Env):
+    """Adds a constant sensor and one of pure noise, and can report in other units."""
+
+    sensors, actions, steps = 0, 0, 200
+
+    def __init__(self, sensor_unit=1.0, reward_unit=1.0):
+        self.sensor_unit, self.reward_unit = sensor_unit, reward_unit
+        self.observation_space = spaces.Box(-np.inf, np.inf, (self.sensors + 2,), np.float64)
+        self.action_space = spaces.Discrete(self.actions)
+
+    def observation(self):
+        return np.array([*self.read(), 230.0, self.np_random.normal(50, 0.02)]) * self.sensor_unit
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        self.begin(self.np_random)
+        return self.observation(), {}
+
+    def step(self, action):
+        self.t += 1
+        reward, terminated = self.advance(action, self.np_random)
+        return self.observation(), reward * self.reward_unit, terminated, self.t >= self.steps, {}
+
+
+class Boiler(Plant):
+    """Steam pays near 1.2 MPa; the burner lags and demand wanders. A trip at 1.4 MPa costs 100,000."""
+
+    sensors, actions = 3, 3
+
+    def begin(self, random):
+        self.pressure, self.fuel, self.demand = random.uniform(0.9e6, 1.2e6), 0.02, random.uniform(3, 7)
+
+    def read(self):
+        return self.pressure + self.np_random.normal(0, 2e3), self.fuel, self.demand
+
+    def advance(self, action, random):
+        self.fuel += 0.2 * (0.02 * action - self.fuel)
+        self.demand = min(max(self.demand + random.normal(0, 0.2), 2), 8)
+        self.pressure = max(self.pressure + 8e3 * (250 * self.fuel - self.demand), 1e5)
+        if self.pressure > 1.4e6:
+            return -1e5, True
+        return 2000 * math.exp(-(((self.pressure - 1.2e6) / 1e5) ** 2)), False
+
+    def rule_of_thumb(self):
+        error = 1.2e6 - self.pressure - 3e4 * (250 * self.fuel - self.demand)
+        return 1 + (error > 1e4) - (error < -1e4)
+
+
+class Stage(Plant):
+    """A shaken positioning stage. The only reward is for coming to rest within 10 µm of its mark."""
+
+    sensors, actions = 2, 3
+
+    def begin(self, random):
+        self.position, self.speed = random.choice([-1, 1]) * random.uniform(1e-4, 2e-4), 0.0
+
+    def read(self):
+        return self.position, self.speed
+
+    def advance(self, action, random):
+        self.speed += 2e-4 * (action - 1) - 0.1 * self.speed + random.normal(0, 3e-5)
+        self.position = min(max(self.position + 0.01 * self.speed, -3e-4), 3e-4)
+        done = bool(abs(self.position) < 1e-5 and abs(self.speed) < 2e-4)
+        return 0.01 * done, done
+
+    def rule_of_thumb(self):
+        return 2 * int(self.position + 0.03 * self.speed < 0)
