@@ -159,3 +159,13 @@ def link(command: Command) -> Command:
     for name, meaning in reversed(TIMEOUTS.items()):
         wrapped = click.option(f"--{name.replace('_', '-')}", type=Duration(), help=meaning)(wrapped)
     return keys(insecure(wrapped))
+
+
+def experiment(command: Command) -> Command:
+    """The options of a command that runs many trials."""
+    out = click.option("--out", type=PATH, metavar="DIR", help="Where results go.  [default: under runs/]")
+    workers = click.option(
+        "--workers", type=click.IntRange(1, 1024), metavar="N", help="Processes.  [default: one a core]"
+    )
+    cluster = click.option("--cluster", metavar="ADDRESS", help="Run on Ray: ray://HOST:PORT, HOST:PORT or auto.")
+    return out(workers(cluster(command)))

@@ -5,14 +5,16 @@ import logging
 import math
 import sys
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from stepwire_protocol.errors import printable
+from stepwire_protocol.errors import StepwireError, UsageError, printable
 
 if TYPE_CHECKING:
     from stepwire.run.session import Session
+    from stepwire.sweep.experiment import Experiment
 
 
 def note(text: str) -> None:
@@ -62,3 +64,22 @@ def run_and_show(session: "Session", title: str, as_json: bool) -> None:
             if saver and saver.saved_step == session.loop.totals.steps:
                 lines.append(f"Saved in {session.run_path}")
             show_result(session.result(), as_json, *lines)
+
+
+def conduct_and_show(
+    experiment: "Experiment", out: Path, workers: int | None, cluster: str | None, as_json: bool
+) -> None:
+    from stepwire.sweep.experiment import conduct
+
+    if workers and cluster:
+        raise UsageError("A cluster runs a trial on each of its cores. Leave out --workers.")
+    try:
+        report = conduct(experiment, out, workers, cluster)
+    except KeyboardInterrupt:
+        note(f"Interrupted. The finished trials are kept in {out}, and the same command carries on.")
+        raise
+    total, failed = len(experiment.trials), len(report.errors)
+    result = {"trials": total, "failed": failed, "reused": report.reused, "cells": report.cells, "out": out}
+    show_result(result, as_json, *report.table, "", f"Means with 95% confidence intervals. Saved in {out}")
+    if failed:
+        raise StepwireError(f"{failed} of {total} trials failed; see {out / 'results.csv'}. {report.errors[0]}")

@@ -35,23 +35,27 @@ def draw_grid_map(figure: Figure, agent: Agent, grid: Grid) -> None:
     worth[rows, columns] = values.max(axis=1)
     figure.set_size_inches(6, np.clip(5 * grid.height / grid.width, 1.5, 8) + 0.5)
     axes = figure.add_subplot(title="Value and greedy move", xlabel="column", ylabel="row")
+    draw_walls(axes, grid)
+    figure.colorbar(axes.imshow(worth, cmap="Blues", alpha=0.6), label="value")
+    if len(values) <= MAX_ARROWS:
+        moves = agent.actions.table[values.argmax(axis=1), 0].astype(int)
+        draw_moves(axes, grid, np.array(grid.starts), moves, "middle")
+
+
+def draw_walls(axes: Axes, grid: Grid) -> None:
     marks = [[list(CELL_COLOURS).index(mark) for mark in row] for row in grid.rows]
     axes.imshow(marks, cmap=ListedColormap(list(CELL_COLOURS.values())), vmin=0, vmax=len(CELL_COLOURS))
-    figure.colorbar(axes.imshow(worth, cmap="Blues", alpha=0.6), label="value")
     _whole_ticks(axes, x=True, y=True)
-    if len(values) <= MAX_ARROWS:
-        moves = np.array(list(MOVES.values()))[agent.actions.table[values.argmax(axis=1), 0].astype(int)]
-        arrows: dict[str, Any] = {
-            "angles": "xy",
-            "scale_units": "xy",
-            "scale": 2,
-            "units": "xy",
-            "width": 0.05,
-        }
-        axes.quiver(columns, rows, moves[:, 1], moves[:, 0], color=INK, pivot="middle", **arrows)
-        for row, column in itertools.product(range(grid.height), range(grid.width)):
-            if payoff := {"+": "+1", "-": "−1"}.get(grid.rows[row][column]):
-                axes.text(column, row, payoff, ha="center", va="center", size=min(14, 120 / grid.width))
+
+
+def draw_moves(axes: Axes, grid: Grid, cells: Numbers, moves: Numbers, pivot: str) -> None:
+    """An arrow for each cell and move, and the payoffs."""
+    down, right = np.array(list(MOVES.values()))[moves].T
+    arrows: dict[str, Any] = {"angles": "xy", "scale_units": "xy", "scale": 2.2, "units": "xy", "width": 0.05}
+    axes.quiver(cells[:, 1], cells[:, 0], right, down, color=INK, pivot=pivot, **arrows)
+    for row, column in itertools.product(range(grid.height), range(grid.width)):
+        if payoff := {"+": "+1", "-": "−1"}.get(grid.rows[row][column]):
+            axes.text(column, row, payoff, ha="center", va="center", size=min(14, 120 / grid.width))
 
 
 def draw_map(figure: Figure, agent: Agent, env: Env | None, sensors: list[str], seed: int) -> None:

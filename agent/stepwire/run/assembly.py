@@ -17,6 +17,7 @@ from stepwire.run.config import MAX_ENVS, Plan, RunConfig, load_network, must_be
 from stepwire.run.folder import RunFolder, step_of
 from stepwire.run.matching import check_match, names_of
 from stepwire.run.saver import tensorboard_writer
+from stepwire.run.seat import Env
 from stepwire.run.session import Session
 from stepwire.settings import Settings
 from stepwire_envserver.loading import is_stock
@@ -73,7 +74,7 @@ class Learner:
         settings_class = registry.learner(self.algo or registry.DEFAULT).settings_class
         return settings_class.resolve(given.pop("preset", None), given)
 
-    def make(self, env: RemoteEnv) -> Agent:
+    def make(self, env: Env) -> Agent:
         keywords = self.keywords.copy()
         if "network" in keywords:
             keywords["network"] = load_network(keywords["network"])
@@ -85,8 +86,8 @@ class Learner:
             )
         learner = registry.learner(self.algo or registry.DEFAULT)
         preset = learner.settings_class.presets.get(str(keywords.get("preset")), {})
-        if env.hello.gamma is not None and "gamma" not in preset:
-            keywords.setdefault("gamma", env.hello.gamma)
+        if (gamma := env.metadata.get("gamma")) is not None and "gamma" not in preset:
+            keywords.setdefault("gamma", gamma)
         return learner(env.observation_space, env.action_space, **keywords)
 
     def _take_over(self, checkpoint: Checkpoint, keywords: dict[str, Any]) -> Agent:

@@ -1,0 +1,1 @@
+"""Many independent trials, on this machine's cores or on a Ray cluster."""

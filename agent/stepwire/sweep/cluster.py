@@ -1,0 +1,77 @@
+"""The same trials as Ray tasks. Ray schedules them, and runs again those that a lost node held."""
+
+import logging
+import os
+import shutil
+import socket
+import tempfile
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from stepwire.sweep.trial import Arrivals, Outcome, Trial, attempt
+from stepwire_protocol.errors import LinkError, UsageError
+
+CONNECT_SECONDS = 10
+RETRIES = 3
+
+
+def run_on_cluster(
+    trials: Sequence[Trial], folder: Path, files: Collection[Path], address: str
+) -> Arrivals:
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    try:
+        import ray
+    except ImportError:
+        raise UsageError("--cluster needs Ray: pip install 'stepwire[cluster]'") from None
+
+    _check_reachable(address)
+    with tempfile.TemporaryDirectory() as parcel:
+        inside = _pack(folder, files, Path(parcel))
+        try:
+            ray.init(
+                address,
+                runtime_env={"working_dir": parcel},
+                logging_level=logging.ERROR,
+                log_to_driver=False,
+            )
+            task = ray.remote(num_cpus=1, max_retries=RETRIES)(attempt)
+            pending = {task.remote(trial, inside): trial for trial in trials}
+            while pending:
+                (reference,), _ = ray.wait(list(pending))
+                try:
+                    outcome = ray.get(reference)
+                except ray.exceptions.RayError as error:
+                    outcome = {"error": f"Ray: {str(error).strip().splitlines()[-1]}"}
+                yield pending.pop(reference), outcome
+        except (ConnectionError, RuntimeError) as error:
+            raise LinkError(f"The Ray cluster at {address} cannot be used: {error}") from None
+        finally:
+            ray.shutdown()
+
+
+def _check_reachable(address: str) -> None:
+    """Ray itself keeps trying for minutes."""
+    if address == "auto":
+        return
+    try:
+        parts = urlsplit(address if "://" in address else f"//{address}")
+        if not (parts.hostname and parts.port):
+            raise ValueError
+        socket.create_connection((parts.hostname, parts.port), CONNECT_SECONDS).close()
+    except ValueError:
+        raise UsageError(f"--cluster takes ray://HOST:PORT, HOST:PORT or auto, not {address!r}.") from None
+    except OSError as error:
+        raise LinkError(f"No Ray cluster answers at {address}: {error}. Is `ray start` running?") from None
+
+
+def _pack(folder: Path, files: Collection[Path], parcel: Path) -> str:
+    """Copies the files as they lie relative to one another, and returns where `folder` is among them."""
+    root = Path(os.path.commonpath([folder, *files]))
+    # Ray's archive leaves out empty folders.
+    for copy in (parcel / path.relative_to(root) for path in [folder / ".keep", *files]):
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.touch()
+    for path in files:
+        shutil.copy(path, parcel / path.relative_to(root))
+    return str(folder.relative_to(root))
