@@ -9,9 +9,9 @@ import sys
 import tempfile
 
 import stepwire
-from benchmarks.nrr_tasks import balances, fitted, greedy, random_log
 from benchmarks.running import running
 from stepwire.nrr import NRR, RNRR
+from stepwire.reproduce.judging import balances, fitted, greedy, random_log
 from stepwire.run import RunFolder
 from stepwire_envserver.loading import make_env
 
@@ -34,7 +34,8 @@ def onward() -> None:
             for _ in range(4):
                 stepwire.train(agent, env, steps=100)
                 policies.append(agent.frozen())
-            print(f"{learner.algo} seed {seed}: {balances(greedy(policies), len(policies), 0)}", flush=True)
+            verdicts = [balances(greedy(policy), task, seed, noise=0) for policy in policies]
+            print(f"{learner.algo} seed {seed}: {verdicts}", flush=True)
 
 
 def real_time() -> None:

@@ -14,26 +14,15 @@ from importlib import import_module
 from typing import Any
 
 import numpy as np
+from numba import njit
 
-from benchmarks.nrr_success import seeds
-from benchmarks.nrr_tasks import (
-    BEST_RATE,
-    GAMMA,
-    Array,
-    Policy,
-    RandomLog,
-    balances,
-    compiled,
-    fitted,
-    greedy,
-    random_log,
-    river_2d_rate,
-)
 from stepwire.nrr import NRR
+from stepwire.reproduce.judging import Array, Policy, RandomLog, balances, fitted, greedy, paddle, random_log
+from stepwire.reproduce.nrr import seeds
 
 # As in MushroomRL's own example, after Ernst, Geurts and Wehenkel.
 TREES = {"n_estimators": 50, "min_samples_split": 5, "min_samples_leaf": 2}
-ITERATIONS = 20
+ITERATIONS, GAMMA = 20, 0.95
 
 
 def fit_peer(log: RandomLog, seed: int) -> list[Any]:
@@ -56,50 +45,48 @@ def fit_peer(log: RandomLog, seed: int) -> list[Any]:
     return list(agent.approximator.model)
 
 
-def peer_policy(agents: list[list[Any]]) -> Policy:
+def peer_policy(forests: list[Any]) -> Policy:
     """The forests' own greedy choice. Their `predict` would take half a minute for 3,000 steps."""
-    trees = [tree.tree_ for forests in agents for forest in forests for tree in forest.estimators_]
-    roots = np.cumsum([0, *(tree.node_count for tree in trees[:-1])]).reshape(len(agents), len(agents[0]), -1)
+    trees = [tree.tree_ for forest in forests for tree in forest.estimators_]
+    roots = np.cumsum([0, *(tree.node_count for tree in trees[:-1])]).reshape(len(forests), -1)
     parts = ("children_left", "children_right", "feature", "threshold", "value")
     nodes = [np.concatenate([getattr(tree, part).ravel() for tree in trees]) for part in parts]
 
     def policy(observations: Array) -> Array:
-        return np.asarray(_sums(observations.astype(np.float32), roots, *nodes).argmax(axis=2))
+        return np.asarray(_sums(observations.astype(np.float32), roots, *nodes).argmax(axis=1))
 
-    probe = np.random.default_rng(0).normal(size=(len(agents), 50, 2))
-    assert (policy(probe)[0] == np.argmax([forest.predict(probe[0]) for forest in agents[0]], axis=0)).all()
+    probe = np.random.default_rng(0).normal(size=(50, 2))
+    assert (policy(probe) == np.argmax([forest.predict(probe) for forest in forests], axis=0)).all()
     return policy
 
 
-@compiled
+@njit
 def _sums(
     rows: Array, roots: Array, left: Array, right: Array, feature: Array, cut: Array, value: Array
 ) -> Array:
-    sums = np.zeros((len(rows), rows.shape[1], roots.shape[1]))
-    for agent, start, action in np.ndindex(sums.shape):
-        for root in roots[agent, action]:
+    sums = np.zeros((len(rows), len(roots)))
+    for row, action in np.ndindex(sums.shape):
+        for root in roots[action]:
             node = root
             while left[node] >= 0:
-                node = root + (left[node] if rows[agent, start, feature[node]] <= cut[node] else right[node])
-            sums[agent, start, action] += value[node]
+                node = root + (left[node] if rows[row, feature[node]] <= cut[node] else right[node])
+            sums[row, action] += value[node]
     return sums
 
 
-def compare(
-    task: str, size: int, trials: int, score: Callable[[Policy, int], Array], **env_args: Any
-) -> None:
-    ours, theirs, seconds = [], [], np.zeros(2)
+def compare(task: str, size: int, trials: int, score: Callable[..., float], **env_args: Any) -> None:
+    scores, seconds = np.zeros((2, 2))
     for seed in seeds(size, trials):
         log = random_log(task, size, seed, **env_args)
         began = time.process_time()
-        ours.append(fitted(NRR, task, log, seed))
+        ours = fitted(NRR, task, log, seed)
         between = time.process_time()
-        theirs.append(fit_peer(log, seed))
+        theirs = fit_peer(log, seed)
         seconds += np.diff([began, between, time.process_time()]) / trials
-    scores = [100 * score(policy, trials).mean() for policy in (greedy(ours), peer_policy(theirs))]
+        scores += [score(policy, task, seed, **env_args) for policy in (greedy(ours), peer_policy(theirs))]
     print(
-        f"{task} {size:>6}, {trials} trials: NRR {scores[0]:.1f}% in {seconds[0]:.2f} s, "
-        f"FQI {scores[1]:.1f}% in {seconds[1]:.2f} s; time ratio {seconds[0] / seconds[1]:.2f}",
+        f"{task} {size:>6}, {trials} trials: NRR {scores[0] / trials:.1%} in {seconds[0]:.2f} s, "
+        f"FQI {scores[1] / trials:.1%} in {seconds[1]:.2f} s; time ratio {seconds[0] / seconds[1]:.2f}",
         flush=True,
     )
 
@@ -108,14 +95,8 @@ def main(trials: int) -> None:
     for name in ("mushroom_rl.algorithms.value", "sklearn.ensemble"):
         import_module(name)
     for size in (40, 200, 1500):
-        compare("pendulum", size, trials, lambda policy, count: balances(policy, count, 0), noise=0)
-    river = "wet-chicken-2d"
-    compare(
-        river,
-        10_000,
-        max(1, trials // 3),
-        lambda policy, count: river_2d_rate(policy, count) / BEST_RATE[river],
-    )
+        compare("pendulum", size, trials, balances, noise=0)
+    compare("wet-chicken-2d", 10_000, max(1, trials // 3), lambda *arguments: paddle(*arguments)[0])
 
 
 if __name__ == "__main__":

@@ -14,9 +14,9 @@ from pathlib import Path
 import duckdb
 import numpy as np
 
-from benchmarks.nrr_tasks import fitted, random_log
 from stepwire.logs import Recorder
 from stepwire.nrr import NRR, RNRR
+from stepwire.reproduce.judging import fitted, random_log
 from stepwire_envserver.loading import make_env
 
 

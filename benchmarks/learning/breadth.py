@@ -1,11 +1,10 @@
 """The same defaults on other kinds of problem: python -m benchmarks.learning.breadth [NAME...]"""
 
 import argparse
-import statistics
 from functools import partial
 
 import stepwire
-from benchmarks.learning import grids, plants
+from benchmarks.learning import plants
 from benchmarks.learning.results import once
 from stepwire_envserver.loading import make_env
 
@@ -54,18 +53,8 @@ def plant(name):
         print(f"  sensors ×{sensor_unit}, rewards ×{reward_unit}: {scores} (0 is random play, 1 the rule)")
 
 
-def grid(name):
-    env = make_env(name, {})
-    measure = partial(grids.episodes_to_converge, env, grids.acceptable_actions(env.unwrapped))
-    trials = [once("grids", partial(measure, seed), task=name, seed=seed) for seed in range(100, 120)]
-    converged = [trial["episodes"] for trial in trials if trial["episodes"]]
-    print(
-        f"{name}: {len(converged)} of {len(trials)} converged, median {statistics.median(converged or [0])} episodes"
-    )
-
-
 def main():
-    kinds = dict.fromkeys(STOCK, stock) | dict.fromkeys(PLANTS, plant) | {"grid-5x6": grid, "grid-7x8": grid}
+    kinds = dict.fromkeys(STOCK, stock) | dict.fromkeys(PLANTS, plant)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(kinds), help=", ".join(kinds))
     for name in parser.parse_args().names:

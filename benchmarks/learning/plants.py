@@ -75,3 +75,51 @@ class Stage(Plant):
 
     def rule_of_thumb(self):
         return 2 * int(self.position + 0.03 * self.speed < 0)
+
+
+# The two below were written after the defaults were fixed, and no setting has changed since.
+class Reservoir(Plant):
+    """Storms fill a dam, and its turbines sell at a price that follows the day. A spill costs 2,000,000."""
+
+    sensors, actions = 4, 3
+
+    def begin(self, random):
+        self.volume, self.inflow, self.hour = random.uniform(3e5, 7e5), 5.0, int(random.integers(24))
+
+    def price(self):
+        return 1e-4 * (1 + 0.8 * math.sin(self.hour * math.pi / 12))
+
+    def read(self):
+        return self.volume, self.inflow + self.np_random.normal(0, 0.3), self.price(), self.hour
+
+    def advance(self, action, random):
+        self.inflow += 0.2 * (4 - self.inflow) + 15 * (random.random() < 0.03)
+        released = min(3600 * 8 * action, self.volume)
+        self.volume += 3600 * self.inflow - released
+        earned, self.hour = 250 * released * self.price(), (self.hour + 1) % 24
+        return (-2e6, True) if self.volume > 1e6 else (earned, False)
+
+    def rule_of_thumb(self):
+        return 2 * int(self.volume > 6e5 or self.price() > 1.3e-4)
+
+
+class Dosing(Plant):
+    """A pump holds a disinfectant near 2·10⁻⁴ mol/l in a tank whose flow jumps. Errors cost little each."""
+
+    sensors, actions = 3, 4
+
+    def begin(self, random):
+        self.level, self.line, self.flow = random.uniform(0, 4e-4), 0.0, random.uniform(2e4, 8e4)
+
+    def read(self):
+        return self.level + self.np_random.normal(0, 5e-6), self.line, self.flow
+
+    def advance(self, action, random):
+        if random.random() < 0.02:
+            self.flow = random.uniform(2e4, 8e4)
+        self.line += 0.4 * (7.0 * action - self.line)
+        self.level += (self.line - self.flow * self.level) / 5e5
+        return -abs(self.level - 2e-4), False
+
+    def rule_of_thumb(self):
+        return int(min(max(round((self.flow * 2e-4 + 2e5 * (2e-4 - self.level)) / 7), 0), 3))

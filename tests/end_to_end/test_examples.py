@@ -1,9 +1,7 @@
 """Each example simulator passes `check` and is trained to a good policy."""
 
 import json
-import os
 import shlex
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from stepwire.check import check
+from tests.toolchains import require
 
 EXAMPLES = Path(__file__).parents[2] / "envserver/examples"
 STEPWIRE = [sys.executable, "-m", "stepwire"]
@@ -33,14 +32,6 @@ until [ "$(readlink /proc/$plant/ns/net)" != "$(readlink /proc/$$/ns/net)" ]; do
 ip link set plant netns $plant
 "$@"
 """
-
-
-def require(what, *command):
-    """Skips unless the command works. CI has installed everything, so there a skip would hide a fault."""
-    if shutil.which(command[0]) and subprocess.run(command, capture_output=True).returncode == 0:
-        return
-    stop = pytest.fail if os.environ.get("STEPWIRE_REQUIRE_TOOLCHAINS") == "1" else pytest.skip
-    stop(f"This needs {what}. Run .ci/install-toolchains.")
 
 
 @pytest.fixture

@@ -167,5 +167,7 @@ def experiment(command: Command) -> Command:
     workers = click.option(
         "--workers", type=click.IntRange(1, 1024), metavar="N", help="Processes.  [default: one a core]"
     )
-    cluster = click.option("--cluster", metavar="ADDRESS", help="Run on Ray: ray://HOST:PORT, HOST:PORT or auto.")
+    cluster = click.option(
+        "--cluster", metavar="ADDRESS", help="Run on Ray: ray://HOST:PORT, HOST:PORT or auto."
+    )
     return out(workers(cluster(command)))

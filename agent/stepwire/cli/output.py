@@ -82,4 +82,6 @@ def conduct_and_show(
     result = {"trials": total, "failed": failed, "reused": report.reused, "cells": report.cells, "out": out}
     show_result(result, as_json, *report.table, "", f"Means with 95% confidence intervals. Saved in {out}")
     if failed:
-        raise StepwireError(f"{failed} of {total} trials failed; see {out / 'results.csv'}. {report.errors[0]}")
+        raise StepwireError(
+            f"{failed} of {total} trials failed; see {out / 'results.csv'}. {report.errors[0]}"
+        )

@@ -26,4 +26,6 @@ def command(file: Path, out: Path | None, workers: int | None, cluster: str | No
     """
     from stepwire.sweep.description import read_sweep
 
-    output.conduct_and_show(read_sweep(file), out or Path(f"runs/sweep-{file.stem}"), workers, cluster, as_json)
+    output.conduct_and_show(
+        read_sweep(file), out or Path(f"runs/sweep-{file.stem}"), workers, cluster, as_json
+    )

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from stepwire.compiled.arrays import copy
+from stepwire.compiled.jit import kernel
 from stepwire.compiled.struct import Doubles, compiled
 from stepwire.learners.model_based import ModelAgent, ModelRule
 from stepwire.learners.rule import Parts, Rule, Trace
@@ -34,6 +35,12 @@ class SarsaPSettings(ModelSettings):
     model_tolerance: float = setting(4.0, "The model error, in usual TD errors, that cuts trust to 1/e.")
 
 
+@kernel
+def paper_horizon(longest: int, growth: float, episode: int) -> int:
+    """Eq. 4, solved."""
+    return max(1, math.ceil(longest * (1 - (1 - growth) ** float(episode))))
+
+
 class SarsaPRule(ModelRule):
     saved = (*ModelRule.saved, "trust", "reach")
 
@@ -52,8 +59,7 @@ class SarsaPRule(ModelRule):
 
     @compiled
     def horizon(self) -> int:
-        """Eq. 4, solved."""
-        return max(1, math.ceil(self.longest * (1 - (1 - self.growth) ** float(self.episodes + 1))))
+        return paper_horizon(self.longest, self.growth, self.episodes + 1)
 
     @compiled
     def update(self, batch: Steps, trace: Trace) -> None:

@@ -16,7 +16,9 @@ MAP_SHAPE = (24, 40)
 def run(
     seed: int, task: str, algo: str, size: int, settings: dict[str, Any], env_args: dict[str, Any]
 ) -> Outcome:
-    agent = fitted(RNRR if algo == "rnrr" else NRR, task, random_log(task, size, seed, **env_args), seed, **settings)
+    agent = fitted(
+        RNRR if algo == "rnrr" else NRR, task, random_log(task, size, seed, **env_args), seed, **settings
+    )
     outcome: Outcome = {}
     if isinstance(agent, RNRR):
         log = random_log(task, min(size, UNSEEN_STEPS), 2**40 + seed, **env_args)

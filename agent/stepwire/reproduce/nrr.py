@@ -74,7 +74,9 @@ def experiment(count: int | None, quick: bool) -> Experiment:
             "env_args": {} if case.noise is None else {"noise": case.noise},
         }
         job = "stepwire.reproduce.log_trial:run"
-        trials += [Trial(labels, seed, job, arguments) for seed in seeds(case.observations, count or case.trials)]
+        trials += [
+            Trial(labels, seed, job, arguments) for seed in seeds(case.observations, count or case.trials)
+        ]
     return Experiment(trials, MEASURES, _draw)
 
 

@@ -89,5 +89,7 @@ def _draw_bars(axes: Axes, task: str, cells: list[Cell]) -> None:
     colours = [colour(0 if keywords else 2) for _, keywords in LEARNERS.values()]
     axes.barh(list(LEARNERS), [100 * each.mean for each in shares], xerr=whiskers(shares, 100), color=colours)
     published = [PUBLISHED.get((task, name), np.nan) for name in LEARNERS]
-    axes.plot(published, list(LEARNERS), "D", color=colour(1), clip_on=False, label="the paper, where it says")
+    axes.plot(
+        published, list(LEARNERS), "D", color=colour(1), clip_on=False, label="the paper, where it says"
+    )
     axes.set(title=task, xlabel="trials converged, %", xlim=(0, 100), ylim=(len(cells) - 0.5, -0.5))

@@ -9,16 +9,14 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from stepwire.sweep.trial import Arrivals, Outcome, Trial, attempt
+from stepwire.sweep.trial import Arrivals, Trial, attempt
 from stepwire_protocol.errors import LinkError, UsageError
 
 CONNECT_SECONDS = 10
 RETRIES = 3
 
 
-def run_on_cluster(
-    trials: Sequence[Trial], folder: Path, files: Collection[Path], address: str
-) -> Arrivals:
+def run_on_cluster(trials: Sequence[Trial], folder: Path, files: Collection[Path], address: str) -> Arrivals:
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     try:
         import ray

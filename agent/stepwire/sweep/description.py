@@ -72,7 +72,9 @@ def _tasks(envs: list[Any], sweep: Table, folder: Path) -> dict[str, tuple[Table
     for entry in envs:
         keys = ("env", "name", "args", "actions", *PLAN_KEYS)
         table = _table({"env": entry} if isinstance(entry, str) else entry, "an entry of envs", keys)
-        if not isinstance(spec := table.get("env"), str) or not isinstance(args := table.get("args", {}), dict):
+        if not isinstance(spec := table.get("env"), str) or not isinstance(
+            args := table.get("args", {}), dict
+        ):
             raise UsageError('A table in envs looks like {env = "pendulum", args = {noise = 0}}.')
         if is_endpoint(spec):
             raise UsageError(f"{spec} is one simulator, and each trial needs its own. Name one to launch.")

@@ -19,7 +19,7 @@ from stepwire.sweep.cells import Cell, cells_of
 from stepwire.sweep.cluster import run_on_cluster
 from stepwire.sweep.ledger import Ledger
 from stepwire.sweep.local import run_locally
-from stepwire.sweep.trial import Arrivals, Outcome, Trial
+from stepwire.sweep.trial import Arrivals, Trial
 from stepwire_protocol.errors import UsageError
 
 log = logging.getLogger("stepwire")

@@ -36,7 +36,9 @@ def train_and_evaluate(
 
         first = instance()
         agent = Learner(algo, keywords | {"seed": seed}).make(first)
-        result = train(agent, first, eval_env=instance() if checked.evaluates else None, callback=note, **plan)
+        result = train(
+            agent, first, eval_env=instance() if checked.evaluates else None, callback=note, **plan
+        )
         if result["stop_reason"] == "interrupted":
             raise StepwireError("The trial was interrupted.")
         final = evaluate(agent, first, seed=seed + FINAL_SEED_OFFSET, episode_cap=checked.episode_cap)

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from benchmarks.nrr_tasks import BEST_RATE, balances, fitted, greedy, random_log, river_2d_rate, river_rate
 from gymnasium import spaces
 
 import stepwire
-from benchmarks.nrr_tasks import BEST_RATE, balances, fitted, greedy, random_log, river_2d_rate, river_rate
 from stepwire import NRR, RNRR
 from stepwire.errors import BadStep, CheckpointError
 from stepwire.nrr import refit
