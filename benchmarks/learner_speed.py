@@ -1,4 +1,4 @@
-"""Microseconds a call of `agent.step`, beside the same update in eager torch: python -m benchmarks.learner_speed"""
+"""The time of `agent.step`, beside the same update in eager torch: python -m benchmarks.learner_speed"""
 
 import statistics
 import time

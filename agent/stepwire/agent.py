@@ -47,7 +47,7 @@ class Stream(ABC):
 
     @abstractmethod
     def learn(self) -> None:
-        """Learns from the step last given to `act`, if there is one. Call it before the next `act` or `start`."""
+        """Learns from the step last given to `act`, if any. Call it before the next `act` or `start`."""
 
     @abstractmethod
     def abandon(self) -> None:

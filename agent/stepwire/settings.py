@@ -1,4 +1,4 @@
-"""One frozen dataclass a learner gives its keywords, `--set` and TOML keys, their validation and their help."""
+"""One frozen dataclass a learner gives its keywords, `--set` and TOML keys, their validation and help."""
 
 import math
 from collections.abc import Mapping

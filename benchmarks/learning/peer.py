@@ -46,7 +46,7 @@ def greedy_return(model, task, seed, episodes=10):
 
 
 class Checks(BaseCallback):
-    """Keeps [steps, seconds of training, greedy return] rows, and stops at the threshold or the time allowed."""
+    """Keeps [steps, seconds, greedy return] rows, and stops at the threshold or the time allowed."""
 
     def __init__(self, task, threshold, seconds_allowed, every):
         super().__init__()

@@ -98,7 +98,7 @@ def report(picture):
                 if curves := curves_of(learner, task):
                     steps, seconds, solved = median_to_solve(curves, threshold)
                     print(
-                        f"{task}, {name}: {steps:,.0f} steps, {seconds:.1f} s, {solved} of {len(curves)} solved"
+                        f"{task}, {name}: {steps:,.0f} steps, {seconds:.1f} s, solved {solved}/{len(curves)}"
                     )
                     # A trial that has stopped keeps its last return.
                     longest = max(curves, key=len)

@@ -37,7 +37,8 @@ CLUSTER = """
 set -e
 ip link set lo up
 ip address add 10.77.0.1/24 dev lo
-node='mount -t tmpfs none "$PWD"; cd /; exec ray start --block --num-cpus 1 --object-store-memory 80000000 "$@"'
+node='mount -t tmpfs none "$PWD"; cd /
+    exec ray start --block --num-cpus 1 --object-store-memory 80000000 "$@"'
 NODE=head unshare --mount sh -ec "$node" - --head --node-ip-address 10.77.0.1 --port 6379 \
     --include-dashboard false --disable-usage-stats >&2 &
 NODE=second unshare --pid --fork --kill-child --mount-proc sh -ec "$node" - \

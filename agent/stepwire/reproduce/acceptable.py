@@ -11,7 +11,6 @@ from stepwire_envserver.tasks.grid import MOVES, PAYOFFS, Grid
 RUNS, EPISODES, LEAST_SHARE = 200, 5000, 0.05
 ALPHA, EPSILON, GAMMA = 0.1, 0.3, 0.9
 Array = NDArray[Any]
-compiled: Any = njit(cache=True)
 
 
 def acceptable_actions(grid: Grid) -> list[list[bool]]:
@@ -29,7 +28,7 @@ def acceptable_actions(grid: Grid) -> list[list[bool]]:
     return list((votes >= LEAST_SHARE * RUNS).tolist())
 
 
-@compiled
+@njit(cache=True)
 def _learn(
     q: Array,
     successors: Array,
@@ -39,21 +38,24 @@ def _learn(
     off_policy: int,
     random: np.random.Generator,
 ) -> None:
-    def choose(state: int) -> int:
-        """ε-greedy, with ties drawn."""
-        least = -np.inf if random.random() < EPSILON else q[state].max()
-        while q[state, action := int(random.random() * q.shape[1])] < least:
-            pass
-        return action
-
     for _ in range(EPISODES):
         state = starts[int(random.random() * len(starts))]
-        action = choose(state)
+        action = _choose(q[state], random)
         for _ in range(limit):
             successor = successors[state, action]
-            next_action = choose(successor)
+            next_action = _choose(q[successor], random)
             ahead = q[successor].max() if off_policy else q[successor, next_action]
             q[state, action] += ALPHA * (payoffs[successor] + GAMMA * ahead - q[state, action])
             if payoffs[successor]:
                 break
             state, action = successor, next_action
+
+
+@njit(cache=True)
+def _choose(values: Array, random: np.random.Generator) -> int:
+    """ε-greedy, with ties drawn."""
+    least = -np.inf if random.random() < EPSILON else values.max()
+    while True:
+        action = int(random.random() * len(values))
+        if values[action] >= least:
+            return action

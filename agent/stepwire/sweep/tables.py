@@ -59,9 +59,11 @@ def _columns(rows: Sequence[Row]) -> list[str]:
 
 
 def _shown(estimate: Estimate, form: str) -> str:
-    mean, low, high = (format(part, form) for part in estimate[:3])
     if not estimate.trials:
         return ""
+    # Student's interval for a few shares reaches past what a share can be.
+    least, most = (0, max(1, estimate.mean)) if form.endswith("%") else (-math.inf, math.inf)
+    mean, low, high = (format(min(max(part, least), most), form) for part in estimate[:3])
     return f"{mean} [{low}, {high}]" if estimate.low < estimate.high else mean
 
 

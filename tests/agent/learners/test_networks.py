@@ -108,10 +108,10 @@ def test_a_convolutional_module_gets_images_in_their_own_shape():
     options = {"network": convolutional, "preset": "streaming", "epsilon": 1}
     agent = stepwire.SarsaP(space, spaces.Discrete(3), seed=0, **options)
     image = space.sample()
-    for _ in range(600):
+    for _ in range(1000):
         agent.start(image)
         agent.step(space.sample(), 5.0, True, False)
-    assert agent.values(image) == pytest.approx([5, 5, 5], rel=0.1)
+    assert agent.values(image) == pytest.approx([5, 5, 5], rel=0.05)
 
 
 @pytest.mark.parametrize(
