@@ -23,7 +23,7 @@ TASKS = {
     "LunarLander-v3": (200, 100_000),
 }
 SEEDS = range(100, 110)
-PEER_SEEDS = range(3)
+PEER_SEEDS = {"ppo": range(10), "dqn": range(3)}
 CHECK_EVERY = 2500
 LEARNERS = {"sarsa-p": "Stepwire", "sarsa": "Stepwire without look-ahead", "ppo": "PPO", "dqn": "DQN"}
 
@@ -62,22 +62,21 @@ def peer_curve(algo, task, seed):
 
 
 def run(stage, task):
-    for seed in PEER_SEEDS if stage == "peers" else SEEDS:
+    if stage == "peers":
+        for algo, seeds in PEER_SEEDS.items():
+            # PPO takes all its time on the lander, and three such trials show that.
+            for seed in seeds[:3] if task == "LunarLander-v3" else seeds:
+                once("race", partial(peer_curve, algo, task, seed), learner=algo, task=task, seed=seed)
+        return
+    for seed in SEEDS:
         key = {"task": task, "seed": seed}
         if stage == "stepwire":
             once("race", partial(solve_over_the_wire, task, seed), learner="sarsa-p", **key)
         elif stage == "stays":
             once("stays", partial(train_on, task, seed), **key)
-        elif stage == "ablation":
-            once(
-                "race",
-                partial(solve, stepwire.Sarsa, gymnasium.make(task), task, seed),
-                learner="sarsa",
-                **key,
-            )
         else:
-            for algo in ("ppo", "dqn"):
-                once("race", partial(peer_curve, algo, task, seed), learner=algo, **key)
+            env = gymnasium.make(task)
+            once("race", partial(solve, stepwire.Sarsa, env, task, seed), learner="sarsa", **key)
 
 
 def curves_of(learner, task):
