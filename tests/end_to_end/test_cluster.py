@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import secrets
 import subprocess
 import sys
 import tempfile
@@ -64,9 +65,11 @@ def test_a_sweep_outlives_a_node_and_equals_the_local_one(tmp_path):
         env = os.environ | {
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
             "RAY_TMPDIR": short_path,
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN": secrets.token_hex(32),
             "RAY_USAGE_STATS_ENABLED": "0",
         }
-        options = {"cwd": tmp_path, "env": env, "check": True, "stdout": subprocess.PIPE, "timeout": 240}
+        options = {"cwd": tmp_path, "env": env, "check": True, "stdout": subprocess.PIPE, "timeout": 100}
         subprocess.run(["stepwire", "sweep", "s.toml", "--out", "local", "--workers", "1"], **options)
         result = json.loads(subprocess.run([*ISOLATED, "sh", "-c", CLUSTER], **options).stdout)
         assert Path(short_path, "busy").exists()

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from benchmarks.nrr_tasks import BEST_RATE, balances, fitted, greedy, random_log, river_2d_rate, river_rate
 from gymnasium import spaces
 
 import stepwire
 from stepwire import NRR, RNRR
 from stepwire.errors import BadStep, CheckpointError
 from stepwire.nrr import refit
+from stepwire.reproduce.judging import BEST_RATE, balances, fitted, greedy, paddle, random_log
 from stepwire.run.errors import Diverged
 from stepwire_envserver.loading import make_env
 from stepwire_protocol.errors import UsageError
@@ -37,7 +37,8 @@ def balancer():
 def test_150_random_steps_balance_the_pendulum_and_no_fit_does_not(balancer):
     env = make_env("pendulum", {})
     unfitted = NRR(env.observation_space, env.action_space)
-    assert balances(greedy([balancer, unfitted]), 2, noise=10, steps=500).tolist() == [True, False]
+    assert balances(greedy(balancer), "pendulum", seed=0, noise=10)
+    assert not balances(greedy(unfitted), "pendulum", seed=0, noise=10)
     assert stepwire.evaluate(balancer, env, episodes=1)["lengths"] == [3000]
 
 
@@ -45,7 +46,7 @@ def test_going_live_from_a_fit_does_not_collapse(balancer):
     agent, env = NRR.from_checkpoint(balancer.snapshot()), make_env("pendulum", {})
     for _ in range(3):
         stepwire.train(agent, env, steps=100)
-        assert balances(greedy([agent]), 1, noise=10, steps=200).all()
+        assert balances(greedy(agent), "pendulum", seed=0, noise=10)
     assert (agent.steps, agent.diagnostics()["fits"]) == (450, 4)
 
 
@@ -55,14 +56,15 @@ def test_it_learns_live_from_nothing():
     assert agent.epsilon == 1
     stepwire.train(agent, env, steps=200)
     assert agent.epsilon < 0.5
-    assert balances(greedy([agent]), 1, noise=10, steps=300).all()
+    assert balances(greedy(agent), "pendulum", seed=0, noise=10)
 
 
 def test_rnrr_balances_from_the_angle_alone_and_nrr_cannot():
     log = random_log("pendulum-angle", 2000, seed=2, noise=0)
     recurrent = fitted(RNRR, "pendulum-angle", log, seed=2, states=4)
-    assert balances(greedy([recurrent]), 1, noise=0, steps=300).all()
-    assert not balances(greedy([fitted(NRR, "pendulum-angle", log, seed=2)]), 1, noise=0, steps=300).any()
+    plain = fitted(NRR, "pendulum-angle", log, seed=2)
+    assert balances(greedy(recurrent), "pendulum-angle", seed=0, noise=0)
+    assert not balances(greedy(plain), "pendulum-angle", seed=0, noise=0)
     truth = np.column_stack([log.hidden, np.random.default_rng(0).normal(size=len(log.hidden))])
     velocity, noise = recurrent.reconstruction(truth, log.observations, log.actions, episodes=log.episodes)
     assert velocity > 0.989
@@ -71,11 +73,10 @@ def test_rnrr_balances_from_the_angle_alone_and_nrr_cannot():
 
 def test_the_river_judges_agree_with_the_tasks_known_rates():
     random = np.random.default_rng(0)
-    assert river_rate(lambda rows: random.integers(3, size=rows.shape[:2]), 1) == pytest.approx(
-        0.113, abs=0.005
-    )
+    share, _ = paddle(lambda rows: random.integers(3, size=len(rows)), "wet-chicken", seed=0)
+    assert share * BEST_RATE["wet-chicken"] == pytest.approx(0.113, abs=0.005)
     agent = fitted(NRR, "wet-chicken-2d", random_log("wet-chicken-2d", 10_000, seed=0), seed=0, updates=1000)
-    assert 0.9 < river_2d_rate(greedy([agent]), 1)[0] / BEST_RATE["wet-chicken-2d"] < 1.001
+    assert 0.9 < paddle(greedy(agent), "wet-chicken-2d", seed=0)[0] < 1.01
 
 
 def test_rows_and_explicit_successors_give_one_fit():
@@ -150,7 +151,7 @@ def test_one_seed_gives_one_run_and_a_saved_agent_is_the_same(learner, tmp_path)
 @pytest.mark.parametrize("algo", ["nrr", "rnrr"])
 def test_a_checkpoint_of_format_version_1_still_balances(algo):
     agent = stepwire.load(Path(__file__).with_name(f"{algo}-v1.safetensors"))
-    assert balances(greedy([agent]), 1, noise=0, steps=200).all()
+    assert balances(greedy(agent), "pendulum-angle" if algo == "rnrr" else "pendulum", seed=0, noise=0)
 
 
 @pytest.mark.parametrize("name", ["model.q.weight0", "memory.rewards", "memory.actions"])
