@@ -97,7 +97,7 @@ def report(picture):
                 if curves := curves_of(learner, task):
                     steps, seconds, solved = median_to_solve(curves, threshold)
                     print(
-                        f"{task}, {name}: {steps:,.0f} steps, {seconds:.1f} s, solved {solved}/{len(curves)}"
+                        f"{task}, {name}: {steps:,.0f} steps, {seconds:.2f} s, solved {solved}/{len(curves)}"
                     )
                     # A trial that has stopped keeps its last return.
                     longest = max(curves, key=len)
@@ -105,12 +105,14 @@ def report(picture):
                         statistics.median(each[: k + 1][-1][2] for each in curves)
                         for k in range(len(longest))
                     ]
-                    axes.plot([check[0] for check in longest], returns, color=colour, label=name)
+                    axes.plot([check[0] / 1000 for check in longest], returns, color=colour, label=name)
             finals = [each["final"] for each in stored("stays") if each["task"] == task]
             kept = sum(final >= threshold - 0.1 * abs(threshold) for final in finals)
             print(f"{task} at four times the steps: {kept} of {len(finals)} within 10%; {finals}")
             axes.axhline(threshold, color="grey", linestyle=":")
-            axes.set(title=task, xscale="log", xlabel="steps")
+            axes.set(title=task, xscale="log", xlabel="thousands of steps")
+            axes.set_xticks([3, 10, 30, 100], ["3", "10", "30", "100"])
+            axes.minorticks_off()
             axes.set_ylim(bottom=max(axes.get_ylim()[0], -520))
         figure.axes[0].set_ylabel("median greedy return")
         figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
