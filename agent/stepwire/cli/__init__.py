@@ -1,6 +1,7 @@
 """The `stepwire` command. Each subcommand is a module here, which imports its work only when it runs."""
 
 import importlib
+import io
 import logging
 import pkgutil
 import sys
@@ -37,6 +38,8 @@ def stepwire() -> None:
 
 
 def main() -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Not every locale has ε.
     logger = logging.getLogger("stepwire")
     logger.addHandler(NoteHandler())
     logger.setLevel(logging.INFO)

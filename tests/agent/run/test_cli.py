@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -165,3 +166,9 @@ def test_a_run_made_from_python_knows_its_launched_environment(cli):
     with stepwire.launch("CartPole-v1", env_args={"max_episode_steps": 5}) as env:
         assert stepwire.train(agent_for(env), env, stop_at=5, out="run")["eval_return"] == 5
     assert cli("eval", "run", "--json").json["lengths"] == [5] * 10
+
+
+def test_output_survives_a_locale_without_greek_letters():
+    command = [sys.executable, "-m", "stepwire", "train", "--show-settings"]
+    shown = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert rb"\u03b5" in shown
