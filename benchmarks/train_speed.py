@@ -57,7 +57,7 @@ def eager() -> Any:
 
 
 def loop_overhead(folder: Path, steps: int = 200_000) -> float:
-    """Seconds that `stepwire.train` adds to a step of a hand-written loop, on a task that costs nothing."""
+    """Seconds that `stepwire.train` adds to a step of a bare loop, on a task that costs nothing."""
     env = Idle()
     agent = stepwire.SarsaLambda(env.observation_space, env.action_space, preset="streaming", hidden=(2,))
     action, began = agent.start(*env.reset()), time.perf_counter()

@@ -1,4 +1,4 @@
-"""Plants in raw engineering units. Each has a `rule_of_thumb`, a hand-written controller to compare with."""
+"""Plants in raw engineering units. Each has a `rule_of_thumb`, a simple controller to compare with."""
 
 import math
 

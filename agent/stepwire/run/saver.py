@@ -133,7 +133,7 @@ def tensorboard_writer() -> Any:
     try:
         from tensorboard.summary import Writer
     except ImportError:
-        raise UsageError("--tensorboard needs an extra: pip install 'stepwire[tensorboard]'") from None
+        raise UsageError("--tensorboard needs one more package: pip install tensorboard") from None
     return Writer
 
 

@@ -21,7 +21,7 @@ def run_on_cluster(trials: Sequence[Trial], folder: Path, files: Collection[Path
     try:
         import ray
     except ImportError:
-        raise UsageError("--cluster needs Ray: pip install 'stepwire[cluster]'") from None
+        raise UsageError("--cluster needs Ray: pip install 'ray[client]'") from None
 
     _check_reachable(address)
     with tempfile.TemporaryDirectory() as parcel:
