@@ -61,8 +61,9 @@ def _columns(rows: Sequence[Row]) -> list[str]:
 def _shown(estimate: Estimate, form: str) -> str:
     if not estimate.trials:
         return ""
-    # Student's interval for a few shares reaches past what a share can be.
-    least, most = (0, max(1, estimate.mean)) if form.endswith("%") else (-math.inf, math.inf)
+    # With few trials, Student's interval reaches past what a count (f) or a share (%) can be.
+    least = min(0, estimate.mean) if form.endswith(("f", "%")) else -math.inf
+    most = max(1, estimate.mean) if form.endswith("%") else math.inf
     mean, low, high = (format(min(max(part, least), most), form) for part in estimate[:3])
     return f"{mean} [{low}, {high}]" if estimate.low < estimate.high else mean
 

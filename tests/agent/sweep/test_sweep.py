@@ -10,6 +10,9 @@ from pathlib import Path
 import psutil
 import pytest
 
+from stepwire.sweep.cells import Cell
+from stepwire.sweep.tables import markdown
+
 GRID = """
 envs = ["grid-5x6"]
 algos = ["sarsa", "sarsa-lambda"]
@@ -124,3 +127,9 @@ def test_other_files_are_not_overwritten(cli):
     Path("results.csv").write_text("mine")
     assert "holds other files" in cli("sweep", "s.toml", "--out", ".").err
     assert Path("results.csv").read_text() == "mine"
+
+
+def test_a_shown_interval_stays_within_what_its_measure_can_be():
+    cell = Cell({}, [{"share": 0.2, "count": 1, "gain": 1}, {"share": 0.8, "count": 3, "gain": 3}])
+    row = markdown([cell], {"share": ".0%", "count": ".0f", "gain": ".2g"})[-1]
+    assert row.split(" | ")[1:] == ["50% [0%, 100%]", "2 [0, 15]", "2 [-11, 15] |"]
