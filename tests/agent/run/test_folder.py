@@ -143,7 +143,7 @@ def test_the_agent_keeps_learning_through_a_full_disk(tmp_path, monkeypatch):
     def callback(row):
         if row["steps"] == 100:
             callback.free_space = filling.__enter__()
-        elif len(messages) == 1:
+        elif messages and len(steps_when_full) < 50:
             steps_when_full.append(row["steps"])
             assert stepwire.load(tmp_path).steps <= 100
             if len(steps_when_full) == 50:
