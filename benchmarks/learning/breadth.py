@@ -6,6 +6,7 @@ from functools import partial
 import stepwire
 from benchmarks.learning import plants
 from benchmarks.learning.results import once
+from stepwire.run.assembly import Learner
 from stepwire_envserver.loading import make_env
 
 # Steps of training, and episodes of the final evaluation.
@@ -17,8 +18,7 @@ SEEDS = range(100, 103)
 
 
 def final_return(env, steps, episodes, seed):
-    own = {"gamma": env.metadata["gamma"]} if "gamma" in env.metadata else {}
-    agent = stepwire.SarsaP(env.observation_space, env.action_space, seed=seed, **own)
+    agent = Learner("sarsa-p", {"seed": seed}).make(env)
     stepwire.train(agent, env, steps=steps)
     return {"final": stepwire.evaluate(agent, env, episodes=episodes, seed=seed + 5000)["mean_return"]}
 
