@@ -69,7 +69,7 @@ def test_a_sweep_outlives_a_node_and_equals_the_local_one(tmp_path):
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
             "RAY_USAGE_STATS_ENABLED": "0",
         }
-        options = {"cwd": tmp_path, "env": env, "check": True, "stdout": subprocess.PIPE, "timeout": 100}
+        options = {"cwd": tmp_path, "env": env, "check": True, "stdout": subprocess.PIPE, "timeout": 240}
         subprocess.run(["stepwire", "sweep", "s.toml", "--out", "local", "--workers", "1"], **options)
         result = json.loads(subprocess.run([*ISOLATED, "sh", "-c", CLUSTER], **options).stdout)
         assert Path(short_path, "busy").exists()

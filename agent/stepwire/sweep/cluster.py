@@ -27,12 +27,7 @@ def run_on_cluster(trials: Sequence[Trial], folder: Path, files: Collection[Path
     with tempfile.TemporaryDirectory() as parcel:
         inside = _pack(folder, files, Path(parcel))
         try:
-            ray.init(
-                address,
-                runtime_env={"working_dir": parcel},
-                logging_level=logging.ERROR,
-                log_to_driver=False,
-            )
+            _join(address, parcel)
             task = ray.remote(num_cpus=1, max_retries=RETRIES)(attempt)
             pending = {task.remote(trial, inside): trial for trial in trials}
             while pending:
@@ -45,6 +40,23 @@ def run_on_cluster(trials: Sequence[Trial], folder: Path, files: Collection[Path
         except (ConnectionError, RuntimeError) as error:
             raise LinkError(f"The Ray cluster at {address} cannot be used: {error}") from None
         finally:
+            ray.shutdown()
+
+
+def _join(address: str, parcel: str) -> None:
+    """The server that Ray starts for each client now and then fails to come up."""
+    import ray
+
+    for tries_left in reversed(range(RETRIES)):
+        try:
+            ray.init(
+                address, runtime_env={"working_dir": parcel}, logging_level=logging.ERROR, log_to_driver=False
+            )
+            return
+        except ConnectionAbortedError:
+            if not tries_left:
+                raise
+            logging.getLogger("stepwire").warning("Ray did not start a server for this sweep. Trying again.")
             ray.shutdown()
 
 
