@@ -10,10 +10,11 @@ run: .venv/has-product
 test: .venv/has-dev
 	$(BIN)/pytest --numprocesses 2
 
+# What mypy infers can depend on the order of a set, so the hash seed is fixed.
 lint: .venv/has-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/mypy
+	PYTHONHASHSEED=0 $(BIN)/mypy
 	$(BIN)/lint-imports
 
 bench: .venv/has-bench

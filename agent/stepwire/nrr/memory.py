@@ -56,7 +56,9 @@ class Memory:
             back,
             False if forbidden is None else forbidden,
         )
-        for column, value in zip(self._store, row, strict=True):
+        # Left to itself, mypy finds a common type for these arrays in some runs and not in others.
+        columns: tuple[NDArray[Any], ...] = self._store
+        for column, value in zip(columns, row, strict=True):
             column[self._size] = value
         self._size += 1
 
