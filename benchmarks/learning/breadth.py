@@ -14,7 +14,7 @@ STOCK = {"Taxi-v4": (50_000, 200), "Pendulum-v1": (15_000, 50), "wet-chicken-2d"
 PLANTS = {each.__name__: each for each in plants.Plant.__subclasses__()}
 PLANT_STEPS, PLANT_EPISODES = 15_000, 50
 UNITS = [(1, 1), (1000, 1), (1, 1000)]
-SEEDS = range(100, 103)
+SEEDS = range(200, 203)
 
 
 def final_return(env, steps, episodes, seed):

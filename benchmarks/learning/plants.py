@@ -77,7 +77,6 @@ class Stage(Plant):
         return 2 * int(self.position + 0.03 * self.speed < 0)
 
 
-# The two below were written after the defaults were fixed, and no setting has changed since.
 class Reservoir(Plant):
     """Storms fill a dam, and its turbines sell at a price that follows the day. A spill costs 2,000,000."""
 
@@ -123,3 +122,49 @@ class Dosing(Plant):
 
     def rule_of_thumb(self):
         return int(min(max(round((self.flow * 2e-4 + 2e5 * (2e-4 - self.level)) / 7), 0), 3))
+
+
+# The two below were written after the defaults were fixed, and no setting has changed since.
+class Compressor(Plant):
+    """Air is drawn in random bursts. Power costs more at high pressure, and a starved line costs far more."""
+
+    sensors, actions = 3, 3
+
+    def begin(self, random):
+        self.pressure, self.flow, self.draw = random.uniform(6e5, 8e5), 0.0, 0.02
+
+    def read(self):
+        return self.pressure + self.np_random.normal(0, 3e3), self.flow, self.draw
+
+    def advance(self, action, random):
+        if random.random() < 0.1:
+            self.draw = random.choice([0.01, 0.03, 0.09])
+        self.flow += 0.3 * (0.04 * action - self.flow)
+        self.pressure = min(max(self.pressure + 5e5 * (self.flow - self.draw), 1e5), 1.1e6)
+        return -self.flow * self.pressure - 3e5 * (self.pressure < 6e5), False
+
+    def rule_of_thumb(self):
+        return 2 * int(self.pressure < 7e5)
+
+
+class Kiln(Plant):
+    """A batch pays 50,000 once it has soaked near 1,400 K. Above 1,500 K it cracks, and pays nothing."""
+
+    sensors, actions = 3, 3
+
+    def begin(self, random):
+        self.ware = self.wall = random.uniform(1000, 1300)
+        self.fired = 0.0
+
+    def read(self):
+        return self.ware + self.np_random.normal(0, 3), self.wall, 1e-4 * self.fired
+
+    def advance(self, action, random):
+        self.wall += 22 * action - 0.02 * (self.wall - 300) + random.normal(0, 6)
+        self.ware += 0.2 * (self.wall - self.ware)
+        self.fired += 0.05 * math.exp(-(((self.ware - 1400) / 60) ** 2))
+        cracked, done = bool(self.ware > 1500), self.fired >= 1
+        return 5e4 * (done and not cracked), cracked or done
+
+    def rule_of_thumb(self):
+        return 1 + (self.wall < 1380) - (self.wall > 1420)

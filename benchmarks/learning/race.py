@@ -22,7 +22,7 @@ TASKS = {
     "MountainCar-v0": (-110, 100_000),
     "LunarLander-v3": (200, 100_000),
 }
-SEEDS = range(100, 110)
+SEEDS = range(200, 210)
 PEER_SEEDS = {"ppo": range(10), "dqn": range(3)}
 CHECK_EVERY = 2500
 LEARNERS = {"sarsa-p": "Stepwire", "sarsa": "Stepwire without look-ahead", "ppo": "PPO", "dqn": "DQN"}

@@ -11,6 +11,7 @@ from stepwire.compiled.arrays import copy
 from stepwire.compiled.jit import kernel
 from stepwire.compiled.struct import Doubles, compiled
 from stepwire.learners.model_based import ModelAgent, ModelRule
+from stepwire.learners.rivals import Rivals
 from stepwire.learners.rule import Parts, Rule, Trace
 from stepwire.learners.settings import PAPER, PAPER_MODEL, STREAMING, ModelSettings
 from stepwire.learners.steps import Steps
@@ -18,6 +19,8 @@ from stepwire.learners.trust import Trust
 from stepwire.settings import setting
 
 NEGLIGIBLE = 0.1
+LARGEST_GAP_ERROR = 0.5
+"""In usual TD errors, so that a few gaps beside a crash do not drown the rest."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +36,7 @@ class SarsaPSettings(ModelSettings):
     )
     horizon_growth: float = setting(1e-4, "g, for the schedule by episodes.", high=1)
     model_tolerance: float = setting(4.0, "The model error, in usual TD errors, that cuts trust to 1/e.")
+    rivalry: float = setting(5.0, "The weight of comparing two actions in the model.", high=1000)
 
 
 @kernel
@@ -50,6 +54,8 @@ class SarsaPRule(ModelRule):
         self.growth = settings.horizon_growth if settings.horizon_schedule == "episodes" else 1.0
         self.follows_trust = settings.horizon_schedule == "trust" and settings.horizon > 1
         self.trust = Trust(self.model, settings.model_tolerance, settings, parts.seeds)
+        self.rivals = Rivals(settings.rows, parts, settings.rivalry)
+        self.compares = self.follows_trust and settings.rivalry > 0 and settings.replay > 0
         self.trusts = np.ones(len(self.returns), np.float32)
         self.weights, self.believed, self.real = np.zeros((3, len(self.returns)))
         self.reach = 1.0
@@ -63,13 +69,15 @@ class SarsaPRule(ModelRule):
 
     @compiled
     def update(self, batch: Steps, trace: Trace) -> None:
-        self.q.move_toward(batch, self.look_ahead(batch))
+        self.q.move_toward(batch, self.look_ahead(batch, self.horizon()))
         if self.follows_trust:
             self.check_model(batch)
         self.learn_model(batch)
+        if self.compares:
+            self.compare_actions(batch)
 
     @compiled
-    def look_ahead(self, steps: Steps) -> Doubles:
+    def look_ahead(self, steps: Steps, horizon: int) -> Doubles:
         """Eq. 2. All that follows a modelled step is weighed by its chance of not being terminal.
 
         A step trusted to the degree τ stands for τ of the rest of the return, and Q for the other 1 − τ.
@@ -80,7 +88,7 @@ class SarsaPRule(ModelRule):
             returns[i], weights[i], believed[i] = steps.rewards[i], self.gamma * float(steps.going_on[i]), 1
             self.real[i] = returns[i] + weights[i] * ahead[i]
         self.reach = 1.0
-        for _ in range(1, self.horizon()):
+        for _ in range(1, horizon):
             self.imagined.continue_from(steps)
             steps = self.imagined
             self.model.predict(steps)
@@ -108,6 +116,19 @@ class SarsaPRule(ModelRule):
         self.model.predict(self.imagined)
         copy(self.imagined.next_actions, batch.next_actions)
         self.trust.compare(self.one_step_targets(self.imagined), self.real, self.q.before_update)
+
+    @compiled
+    def compare_actions(self, batch: Steps) -> None:
+        rivals, reach = self.rivals, self.reach
+        rivals.draw(batch, self.policy)
+        self.model.predict(rivals.steps)
+        self.trust.estimate(rivals.trusts)
+        returns = self.look_ahead(rivals.steps, self.horizon() - 1)
+        self.reach = reach
+        # Where successors are drawn, a limit would hide rare outcomes that count toward the mean.
+        limit = np.inf if self.model.outcomes.discrete else LARGEST_GAP_ERROR * self.trust.usual_error
+        values = self.q.network.chosen(rivals.steps.states, rivals.steps.actions)
+        self.q.reduce(rivals.gap_errors(values, self.q.scale, returns, limit))
 
 
 class SarsaP(ModelAgent):

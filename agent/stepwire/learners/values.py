@@ -85,7 +85,12 @@ class ValueFunction(Struct):
 
     @compiled
     def move_toward(self, steps: Steps, targets: Doubles) -> None:
-        self.network.improve(self.errors_of(steps, targets, 0, len(targets)), self.optimiser)
+        self.reduce(self.errors_of(steps, targets, 0, len(targets)))
+
+    @compiled
+    def reduce(self, errors: Floats) -> None:
+        """`errors` are those of the rows last given to `network.chosen`."""
+        self.network.improve(errors, self.optimiser)
         self.updates += 1
 
     @compiled

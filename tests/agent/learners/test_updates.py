@@ -1,5 +1,7 @@
 """Updates against values derived by hand, on a table with α = 0.5, γ = 0.9 and no exploration."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -173,6 +175,8 @@ def test_with_an_exact_model_the_target_of_sarsa_p_is_the_n_step_return(horizon,
 
 
 class HalfTrust:
+    usual_error = 1.0
+
     def estimate(self, out):
         out[:] = 0.5
 
@@ -190,6 +194,44 @@ def test_where_trust_is_partial_the_values_stand_for_the_rest():
     assert agent.values(0)[1] == pytest.approx(1 + 0.5 * (7 + 0.9 * from_state_1 - 1))
     assert agent.diagnostics()["horizon"] == 1 + 0.5 + 0.25
     assert trust.compared == pytest.approx((0 + 0.9 * 2, 7 + 0.9 * 2, 1))
+
+
+def after_comparing(info=None, terminated=False, drawn=True, **settings):
+    """The values of state 1, which only the comparison of its two actions can move."""
+    model = ExactChain()
+    model.outcomes = SimpleNamespace(discrete=drawn)
+    settings = {"horizon": 3, "replay": 1, "rivalry": 2} | settings
+    agent = tabular(with_model(stepwire.SarsaP, SarsaPRule, model), **settings)
+    agent.rule.trust = HalfTrust()
+    agent.start(0)
+    agent.step(1, 7.0, terminated, False, info)
+    return agent.values(1)
+
+
+@pytest.mark.parametrize(("drawn", "replay"), [(True, 1), (False, 1), (True, 2)])
+def test_rivals_move_their_gap_toward_the_models(drawn, replay):
+    advancing = 1 + 0.9 * (0.5 * 4 + 0.5 * (2 + 0.9 * 8))
+    staying = -1 + 0.9 * (0.5 * 2 + 0.5 * (1 + 0.9 * 4))
+    error = advancing - staying - 2 if drawn else 0.5 * HalfTrust.usual_error
+    rate, rivalry, trust, rows = 0.5, 2, 0.5, 1 + replay
+    move = rate * rivalry * trust * error / 2 / rows
+    assert after_comparing(drawn=drawn, replay=replay) == pytest.approx([-move, 2 + move])
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        {"terminated": True},
+        {"info": {"action_mask": np.array([0, 1], np.int8)}},
+        {"info": {"action_mask": np.array([1, 0], np.int8)}},
+        {"rivalry": 0},
+        {"horizon": 1},
+        {"replay": 0},
+    ],
+    ids=str,
+)
+def test_nothing_is_compared_without_a_choice_or_when_turned_off(case):
+    assert after_comparing(**case).tolist() == [0, 2]
 
 
 def test_the_papers_horizon_follows_its_recurrence():

@@ -63,6 +63,7 @@ def test_quick_sarsa_p(cli):
     result = cli("reproduce", "sarsa-p", "--quick", "--trials", 1, "--out", "out", "--json").json
     updates = {cell["learner"]: cell["updates_a_step"] for cell in result["cells"]}
     assert (updates["Sarsa"], updates["Sarsa-P N=5"], updates["Dyna-Sarsa N=3"]) == (1, 1, 4)
+    assert updates["Stepwire default"] == 2
     assert 1 < updates["Sarsa(λ) N=3"] < 3 < updates["Sarsa(λ) N=5"] < 5
     assert {path.name for path in Path("out").glob("*.png")} == {"figure.png", "grids.png", "horizon.png"}
 
