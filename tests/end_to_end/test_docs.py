@@ -1,10 +1,12 @@
 """Runs the `sh` and `python` blocks of each page, in order, in an empty folder.
 
-A block that opens with a comment holding only a file name is written to that file instead.
+A block that opens with a comment holding only a file name is written to that file instead. A `console` block
+needs other hosts, a toolchain or many minutes, so its commands are only parsed.
 """
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -40,6 +42,15 @@ def test_examples_run(page, tmp_path):
                     stderr=output,
                 )
             assert finished.returncode == 0, f"{code}\n{(tmp_path / 'output').read_text()}"
+
+
+def test_commands_that_are_not_run_have_real_options():
+    blocks = [code for page in PAGES for kind, code in BLOCK.findall(page.read_text()) if kind == "console"]
+    commands = re.findall(r"\bstepwire (.*)", "".join(blocks))
+    assert commands
+    for command in commands:
+        words = shlex.split(command, comments=True)
+        subprocess.run([sys.executable, "-m", "stepwire", *words, "--help"], check=True)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
