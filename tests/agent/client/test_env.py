@@ -53,12 +53,13 @@ def test_gymnasium_accepts_it_and_it_renders_the_same(lane, monkeypatch):
         assert data_equivalence(env.step(1), local.step(1), exact=True)
 
 
-def test_stable_baselines_learns_through_it(request):
+def test_stable_baselines_learns_through_it(request, monkeypatch, tmp_path):
     import torch
     from stable_baselines3 import PPO
     from stable_baselines3.common.evaluation import evaluate_policy
     from stable_baselines3.common.monitor import Monitor
 
+    monkeypatch.setenv("SB3_LOGDIR", str(tmp_path))
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     torch.set_num_threads(1)  # Its threads spin for each other, which crawls on a busy machine.
     with Monitor(launch("CartPole-v1")) as env:
