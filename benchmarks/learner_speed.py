@@ -11,6 +11,7 @@ import stepwire
 from benchmarks import eager
 
 ROUNDS, SECONDS_A_ROUND, EPISODE = 7, 0.1, 50
+STEPS_TO_EARN_TRUST = 2000
 
 
 def microseconds(agent, observations, rewards):
@@ -28,6 +29,8 @@ def compare(name, learner, peer, columns, actions, **settings):
     observations = list(random.random((EPISODE + 1, columns), np.float32))
     rewards = random.normal(0, 0.1, EPISODE + 1).tolist()
     agents = [learner(spaces.Box(0, 1, (columns,)), spaces.Discrete(actions), seed=0, **settings)]
+    while agents[0].steps < STEPS_TO_EARN_TRUST:
+        microseconds(agents[0], observations, rewards)
     agents += [peer] if peer else []
     rounds = [[microseconds(agent, observations, rewards) for agent in agents] for _ in range(ROUNDS)]
     ours, *theirs = (statistics.median(column) for column in zip(*rounds, strict=True))
@@ -51,10 +54,9 @@ def main():
         compare(name, stepwire.SarsaLambda, peer, columns, 2, preset="streaming", hidden=hidden)
     peer, name = eager.StreamingSarsaLambda(4, 2), "`streaming` Sarsa(λ), 4-64-64-2 as a torch module"
     compare(name, stepwire.SarsaLambda, peer, 4, 2, preset="streaming", network=two_layers)
+    # A model of random data earns no trust, and would cut the roll-outs short.
     for columns in (4, 1000):
-        compare(
-            f"default Sarsa-P, {columns} inputs", stepwire.SarsaP, None, columns, 2, horizon_schedule="fixed"
-        )
+        compare(f"default Sarsa-P, {columns} inputs", stepwire.SarsaP, None, columns, 2, model_tolerance=1e6)
 
 
 if __name__ == "__main__":
