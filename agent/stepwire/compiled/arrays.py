@@ -1,5 +1,6 @@
 """Matrix products and copies for compiled code, on float32 matrices of a few rows."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from numba.np.numpy_support import carray
 from numpy.typing import NDArray
 
 from stepwire.compiled.jit import kernel
-from stepwire.compiled.simd import WIDTH, load, multiply_add, spread, store, total
+from stepwire.compiled.simd import WIDE, WIDTH, load, load_wide, multiply_add, spread, spread_wide, store, total
 from stepwire.compiled.struct import Floats
 
 _CACHE_LINE = 64
@@ -43,24 +44,47 @@ def copy(target: NDArray[Any], source: NDArray[Any]) -> None:
         target[i] = source[i]
 
 
+def _product(width: int, load: Any, spread: Any) -> Callable[[Floats, Floats, Floats], None]:
+    @kernel
+    def product(out: Floats, left: Floats, right: Floats) -> None:
+        """Four rows at a time. A short last block repeats its last row."""
+        last = left.shape[0] - 1
+        for j in range(0, right.shape[1], width):
+            for i0 in range(0, last + 1, 4):
+                i1, i2, i3 = min(i0 + 1, last), min(i0 + 2, last), min(i0 + 3, last)
+                sum0 = sum1 = sum2 = sum3 = spread(0.0)
+                for k in range(left.shape[1]):
+                    column = load(right, k, j)
+                    sum0 = multiply_add(spread(left[np.uint64(i0), k]), column, sum0)
+                    sum1 = multiply_add(spread(left[np.uint64(i1), k]), column, sum1)
+                    sum2 = multiply_add(spread(left[np.uint64(i2), k]), column, sum2)
+                    sum3 = multiply_add(spread(left[np.uint64(i3), k]), column, sum3)
+                store(out, i0, j, sum0)
+                store(out, i1, j, sum1)
+                store(out, i2, j, sum2)
+                store(out, i3, j, sum3)
+
+    return product
+
+
+_narrow_product, _wide_product = _product(WIDTH, load, spread), _product(WIDE, load_wide, spread_wide)
+
+
 @kernel
 def multiply(out: Floats, left: Floats, right: Floats) -> None:
-    """out = left · right, four rows at a time. A short last block repeats its last row."""
-    last = left.shape[0] - 1
-    for i0 in range(0, last + 1, 4):
-        i1, i2, i3 = min(i0 + 1, last), min(i0 + 2, last), min(i0 + 3, last)
-        for j in range(0, right.shape[1], WIDTH):
-            sum0 = sum1 = sum2 = sum3 = spread(0.0)
-            for k in range(left.shape[1]):
-                column = load(right, k, j)
-                sum0 = multiply_add(spread(left[np.uint64(i0), k]), column, sum0)
-                sum1 = multiply_add(spread(left[np.uint64(i1), k]), column, sum1)
-                sum2 = multiply_add(spread(left[np.uint64(i2), k]), column, sum2)
-                sum3 = multiply_add(spread(left[np.uint64(i3), k]), column, sum3)
-            store(out, i0, j, sum0)
-            store(out, i1, j, sum1)
-            store(out, i2, j, sum2)
-            store(out, i3, j, sum3)
+    """out = left · right. Both ways add in the same order."""
+    if right.shape[1] % WIDE:
+        _narrow_product(out, left, right)
+    else:
+        _wide_product(out, left, right)
+
+
+@kernel
+def transpose(out: Floats, matrix: Floats) -> None:
+    for start in range(0, matrix.shape[0], 8):
+        for j in range(matrix.shape[1]):
+            for i in range(start, min(start + 8, matrix.shape[0])):
+                out[np.uint64(j), np.uint64(i)] = matrix[np.uint64(i), np.uint64(j)]
 
 
 @kernel

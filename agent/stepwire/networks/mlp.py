@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from stepwire.compiled.arrays import aligned_zeros, multiply, multiply_sparse, multiply_transposed, sigmoid
+from stepwire.compiled.arrays import aligned_zeros, multiply, multiply_sparse, multiply_transposed, sigmoid, transpose
 from stepwire.compiled.simd import WIDTH, load, multiply_add, spread, store, total, where_positive
 from stepwire.compiled.struct import Floats, Struct, compiled
 from stepwire_protocol.errors import UsageError
@@ -14,6 +14,8 @@ LINEAR, SIGMOID, NORMALISED_LEAKY = range(3)
 LEAK = 0.01
 VARIANCE_FLOOR = 1e-5
 MAX_PARAMETERS = 100_000_000
+MANY_ROWS = 64
+"""From here on, it pays to transpose the weights first."""
 
 
 class Layer(Struct):
@@ -25,11 +27,12 @@ class Layer(Struct):
         outputs: int,
         activation: int,
         sparse: bool,
+        first: bool,
         rows: int,
         storage: Floats,
         gradient: Floats,
     ) -> None:
-        self.sparse = sparse
+        self.sparse = sparse and first
         shape = (outputs, inputs) if activation == LINEAR else (inputs, outputs)
         self.activation = activation
         self.weights = storage[:-outputs].reshape(shape)
@@ -39,6 +42,7 @@ class Layer(Struct):
         self.outputs = aligned_zeros(rows, outputs)
         self.errors = aligned_zeros(rows, outputs)
         self.gains = np.zeros(rows, np.float32)
+        self.transposed = aligned_zeros(outputs, inputs if rows >= MANY_ROWS and not first else 0)
 
     @compiled
     def forward(self, inputs: Floats) -> Floats:
@@ -80,15 +84,30 @@ class Layer(Struct):
                 store(outputs, i, j, where_positive(x, x, multiply_add(x, spread(LEAK), zero)))
 
     @compiled
-    def backward(self, inputs: Floats) -> Floats:
-        """Takes `errors` back through the activation, in place, and fills the gradient."""
-        errors, outputs = self.errors[: len(inputs)], self.outputs
+    def deactivate(self, rows: int) -> Floats:
+        """Takes `errors` back through the activation, in place."""
+        errors, outputs = self.errors[:rows], self.outputs
         if self.activation == NORMALISED_LEAKY:
             self.normalise_backward(errors)
         elif self.activation == SIGMOID:
             for i in range(len(errors)):
                 for j in range(errors.shape[1]):
                     errors[i, j] *= outputs[i, j] * (np.float32(1) - outputs[i, j])
+        return errors
+
+    @compiled
+    def pass_down(self, errors: Floats, below: Floats) -> None:
+        """Takes them on through the weights."""
+        if self.activation == LINEAR:
+            multiply(below, errors, self.weights)
+        elif len(errors) >= MANY_ROWS and self.transposed.size:
+            transpose(self.transposed, self.weights)
+            multiply(below, errors, self.transposed)
+        else:
+            multiply_transposed(below, errors, self.weights)
+
+    @compiled
+    def fill_gradient(self, errors: Floats, inputs: Floats) -> None:
         if self.activation == LINEAR:
             multiply(self.weight_gradient, errors.T, inputs)
         elif self.sparse:
@@ -100,7 +119,6 @@ class Layer(Struct):
             for i in range(len(errors)):
                 sums = multiply_add(load(errors, i, j), spread(1.0), sums)
             store(self.bias_gradient, 0, j, sums)
-        return errors
 
     @compiled
     def normalise_backward(self, errors: Floats) -> None:
@@ -163,7 +181,8 @@ class Mlp(Struct):
                     below,
                     above,
                     activation,
-                    sparse and depth == 0,
+                    sparse,
+ depth == 0,
                     len(inputs),
                     self.parameters[own],
                     self.gradient[own],
@@ -180,14 +199,26 @@ class Mlp(Struct):
         return signal
 
     @compiled
+    def propagate(self, rows: int) -> Floats:
+        """Takes `errors` back to the first layer's sums."""
+        for depth in range(len(self.layers) - 1, 0, -1):
+            layer = self.layers[depth]
+            layer.pass_down(layer.deactivate(rows), self.layers[depth - 1].errors)
+        return self.layers[0].deactivate(rows)
+
+    @compiled
     def backward_rows(self, rows: int) -> Floats:
         """The gradient of Σ errors · outputs at the last `forward_rows`."""
-        for depth in range(len(self.layers) - 1, 0, -1):
-            layer, below = self.layers[depth], self.layers[depth - 1]
-            errors = layer.backward(below.outputs[:rows])
-            if layer.activation == LINEAR:
-                multiply(below.errors, errors, layer.weights)
-            else:
-                multiply_transposed(below.errors, errors, layer.weights)
-        self.layers[0].backward(self.inputs[:rows])
+        self.propagate(rows)
+        signal = self.inputs[:rows]
+        for depth in range(len(self.layers)):
+            layer = self.layers[depth]
+            layer.fill_gradient(layer.errors[:rows], signal)
+            signal = layer.outputs[:rows]
         return self.gradient
+
+    @compiled
+    def input_slopes(self, rows: int, slopes: Floats) -> None:
+        """The gradient of that sum by the last inputs, as many as `slopes` has columns."""
+        weights = self.layers[0].weights
+        multiply_transposed(slopes, self.propagate(rows), weights[len(weights) - slopes.shape[1] :])
