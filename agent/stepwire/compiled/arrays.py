@@ -10,7 +10,17 @@ from numba.np.numpy_support import carray
 from numpy.typing import NDArray
 
 from stepwire.compiled.jit import kernel
-from stepwire.compiled.simd import WIDE, WIDTH, load, load_wide, multiply_add, spread, spread_wide, store, total
+from stepwire.compiled.simd import (
+    WIDE,
+    WIDTH,
+    load,
+    load_wide,
+    multiply_add,
+    spread,
+    spread_wide,
+    store,
+    total,
+)
 from stepwire.compiled.struct import Floats
 
 _CACHE_LINE = 64
@@ -134,6 +144,11 @@ def exponential(x: np.float32) -> np.float32:
 @kernel
 def sigmoid(x: np.float32) -> np.float32:
     return np.float32(1) / (np.float32(1) + exponential(-x))
+
+
+@kernel
+def tanh(x: np.float32) -> np.float32:
+    return np.float32(2) * sigmoid(x + x) - np.float32(1)
 
 
 @kernel

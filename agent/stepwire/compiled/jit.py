@@ -15,17 +15,19 @@ from numba.core.caching import FunctionCache
 from numba.extending import register_jitable
 
 from stepwire.compiled.fingerprint import fingerprint
+from stepwire.compiled.inner import InnerCompiler
 from stepwire.core.files import private_folder
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 # No fast-math: sums keep their order, so that a run is the same on fresh and on cached machine code.
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
+INNER_OPTIONS = OPTIONS | {"pipeline_class": InnerCompiler}
 
 
 def kernel(function: F) -> F:
     """Marks a plain function that compiled methods may call."""
-    register_jitable(**OPTIONS)(function)
+    register_jitable(**INNER_OPTIONS)(function)
     return function
 
 

@@ -21,5 +21,10 @@ class Random(Struct):
         return float((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
 
     @compiled
+    def normal(self) -> float:
+        """Near enough to a standard normal, as the sum of three uniforms, and never beyond ±3."""
+        return 2 * (self.uniform() + self.uniform() + self.uniform()) - 3
+
+    @compiled
     def below(self, stop: int) -> int:
         return int(self.uniform() * stop)

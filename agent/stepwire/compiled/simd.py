@@ -124,7 +124,9 @@ def multiply_add(_: Any, first: Any, second: Any, addend: Any) -> Any:
 @_intrinsic
 def where_positive(_: Any, test: Any, then: Any, otherwise: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.select(builder.fcmp_ordered(">", arguments[0], arguments[0].type(None)), *arguments[1:])
+        return builder.select(
+            builder.fcmp_ordered(">", arguments[0], arguments[0].type(None)), *arguments[1:]
+        )
 
     return test(test, test, test), generate
 

@@ -25,7 +25,7 @@ from numba.extending import (
 from numba.np.arrayobj import populate_array
 
 from stepwire.compiled.fingerprint import fingerprint
-from stepwire.compiled.jit import OPTIONS
+from stepwire.compiled.jit import INNER_OPTIONS
 
 SLOT = ir.IntType(64)
 _methods: dict[str, dict[str, Any]] = {}
@@ -67,7 +67,7 @@ def _register(name: str, argument_count: int) -> str:
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
     parameters = [inspect.Parameter(f"argument{i}", kind) for i in range(argument_count)]
     vars(implementation)["__signature__"] = inspect.Signature(parameters)
-    options: dict[str, Any] = {"strict": False, "jit_options": OPTIONS}
+    options: dict[str, Any] = {"strict": False, "jit_options": INNER_OPTIONS}
     overload_method(StructType, f"{name} {argument_count}", **options)(implementation)
     return f"{name} {argument_count}"
 
