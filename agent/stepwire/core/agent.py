@@ -1,5 +1,6 @@
 """What a run needs of an agent: streams over shared weights, and snapshots. `Learner` provides both."""
 
+import math
 import os
 import secrets
 from abc import ABC, abstractmethod
@@ -15,10 +16,11 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from stepwire.core import checkpoint as checkpoints
-from stepwire.core.actions import ActionSet
+from stepwire.core.actions import Actions, ActionSet
 from stepwire.core.checkpoint import Arrays, Checkpoint, nested, part
 from stepwire.core.errors import CheckpointError
 from stepwire.core.files import check_replaceable
+from stepwire.core.ranges import ActionRanges, needs_ranges
 from stepwire.core.rows import RowLayout
 from stepwire.core.settings import Settings
 from stepwire_envserver.adapting import narrowed
@@ -45,8 +47,11 @@ class Stream(Protocol):
     ) -> Any:
         """Only chooses: returns the next action, or None at the episode's end."""
 
-    def learn(self) -> None:
-        """Learns from the step last given to `act`, if any. Call it before the next `act` or `start`."""
+    def learn(self, until: float = math.inf) -> None:
+        """Learns from the step last given to `act`, if any. Call it before the next `act` or `start`.
+
+        Work that would last past `until`, by `time.perf_counter`, is left out.
+        """
 
     def abandon(self) -> None:
         """Drops the episode without taking its last state for terminal."""
@@ -70,17 +75,18 @@ class Agent(ABC):
         actions: Sequence[Any] | None = None,
         **settings: Any,
     ) -> None:
-        """`actions` lists the actions to choose from; by default the action space is enumerated or binned."""
+        """`actions` lists the actions to choose from; by default they are all that the space has."""
         if seed is not None and not (isinstance(seed, Integral) and 0 <= seed < 2**63):
             raise UsageError(f"The seed must be a whole number from 0 to 2**63 - 1, not {seed!r}.")
         self.seed = secrets.randbits(31) if seed is None else int(seed)
         self.network_factory = settings["network"] if callable(settings.get("network")) else None
         custom = {"network": "custom"} if self.network_factory else {}
-        self.settings = self.settings_class.resolve(preset, settings | custom)
         self.observation_space, _ = narrowed(observation_space, [])
         self.action_space = action_space
         self.layout = RowLayout(self.observation_space)
-        self.actions = ActionSet(action_space, self.settings.action_bins, actions)
+        self.settings, self.actions = self.resolve(
+            self.layout, action_space, preset, actions, settings | custom
+        )
         self.sensor_names: list[str] | None = None
         self.action_names: list[str] | None = None
         """A log's words for the actions, if it was fitted with no environment to match them to."""
@@ -91,6 +97,28 @@ class Agent(ABC):
         """Set while the environment keeps its own clock: work that takes long must then go on beside it."""
         described = [describe(self.observation_space), describe(action_space)]
         self._spaces = np.frombuffer(msgpack.packb(described), np.uint8)
+
+    @classmethod
+    def resolve(
+        cls,
+        layout: RowLayout,
+        space: spaces.Space[Any],
+        preset: str | None,
+        listed: Sequence[Any] | None,
+        given: Mapping[str, Any],
+    ) -> tuple[Settings, Actions]:
+        """The settings and the actions, each of which depends on the other."""
+        settings = cls.settings_class.resolve(preset, given)
+        if listed is None and settings.action_bins is None and cls.takes_ranges() and needs_ranges(space):
+            actions = ActionRanges(space)
+            defaults = cls.settings_class.for_ranges(layout.size, actions.layout.size)
+            return cls.settings_class.resolve(preset, given, defaults), actions
+        return settings, ActionSet(space, settings.action_bins, listed)
+
+    @classmethod
+    def takes_ranges(cls) -> bool:
+        """Whether it can choose actions that are not listed."""
+        return False
 
     @abstractmethod
     def stream(self, declared: spaces.Space[Any] | None = None) -> Stream:
@@ -173,7 +201,7 @@ class Agent(ABC):
             keywords = {
                 **checkpoint.header["settings"],
                 "seed": checkpoint.header["seed"],
-                "actions": checkpoint.arrays["actions"],
+                "actions": table if len(table := checkpoint.arrays["actions"]) else None,
             }
         except (KeyError, ValueError, TypeError) as error:
             raise CheckpointError(f"The checkpoint does not describe an agent: {error}.") from None

@@ -15,9 +15,9 @@ from safetensors.numpy import load
 
 from stepwire.core.errors import CheckpointError
 from stepwire.core.files import write_atomically
-from stepwire.core.migration import from_version_1
+from stepwire.core.migration import migrated
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MARK = b'"checksum":{'
 SIP_BYTES = 2**18
 REPLAY = "agent.experience.replay."
@@ -83,7 +83,7 @@ def read(path: str | os.PathLike[str]) -> Checkpoint:
         if int(arrays.pop("checksum")) != _checksum(arrays):
             raise ValueError("its checksum differs")
         header = dict(json.loads(arrays.pop("header").tobytes()))
-        return Checkpoint(header, from_version_1(header, arrays) if version == 1 else arrays)
+        return Checkpoint(header, migrated(header, arrays, version))
     except OSError as error:
         raise CheckpointError(f"Cannot read the checkpoint {path}: {error.strerror}.") from error
     except (SafetensorError, LookupError, ValueError, TypeError, RecursionError) as error:

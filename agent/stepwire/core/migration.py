@@ -1,4 +1,4 @@
-"""Brings a checkpoint of format version 1 up to date. Nothing else knows that format."""
+"""Brings a checkpoint of an earlier format up to date. Nothing else knows those formats."""
 
 from typing import Any
 
@@ -11,7 +11,27 @@ Arrays = dict[str, Any]
 RENAMED = {"policy.": "exploration.", "steps": "experience.steps", "episodes": "experience.episodes"}
 
 
-def from_version_1(header: dict[str, Any], arrays: Arrays) -> Arrays:
+def migrated(header: dict[str, Any], arrays: Arrays, version: int) -> Arrays:
+    for convert in (_from_version_1, _from_version_2)[max(version - 1, 0) :]:
+        arrays = convert(header, arrays)
+    return arrays
+
+
+def _from_version_2(header: dict[str, Any], arrays: Arrays) -> Arrays:
+    """Its actions were always listed, so the rows that stand in for their numbers have no columns."""
+    for stream in ("stream", "deputy"):
+        for known, added in (
+            ("intake.step.choices", "intake.step.next_actions"),
+            ("trace.choices", "trace.actions"),
+        ):
+            if f"{stream}.{known}" in arrays:
+                arrays.setdefault(f"{stream}.{added}", np.zeros((len(arrays[f"{stream}.{known}"]), 0)))
+    if (trials := header.get("trials")) and trials["action"] is not None:
+        trials["action"] = arrays["actions"][trials["action"]].tolist()
+    return arrays
+
+
+def _from_version_1(header: dict[str, Any], arrays: Arrays) -> Arrays:
     header.setdefault("action_names", None)
     old = {name.removeprefix("agent."): array for name, array in arrays.items() if name.startswith("agent.")}
     new = {name: array for name, array in arrays.items() if name in ("spaces", "actions")}

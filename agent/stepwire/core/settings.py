@@ -37,12 +37,19 @@ class Settings(Checked):
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
 
     gamma: float = setting(0.99, "Discount a step.", high=1)
-    action_bins: int = setting(5, "Values tried in each dimension of a Box action.", low=2, high=4096)
+    action_bins: int | None = setting(5, "Values tried in each dimension of a Box action.", low=2, high=4096)
     epsilon: float = setting(0.01, "The chance of exploring in the long run.", high=1)
     memory: int = setting(100_000, "Steps stored, within 256 MB.", low=1, high=1e9)
 
     @classmethod
-    def resolve(cls, preset: str | None, given: Mapping[str, Any]) -> Self:
+    def for_ranges(cls, sensors: int, columns: int) -> Mapping[str, Any]:
+        """The defaults that differ where actions are not listed."""
+        return {}
+
+    @classmethod
+    def resolve(
+        cls, preset: str | None, given: Mapping[str, Any], defaults: Mapping[str, Any] | None = None
+    ) -> Self:
         """The defaults, overlaid by the preset and then by what the user gave."""
         names = [each.name for each in fields(cls)]
         for name in given:
@@ -55,7 +62,7 @@ class Settings(Checked):
             raise UsageError(
                 f"This learner has no preset {preset!r}; choose from {', '.join(presets)}.{hint}"
             )
-        return cls(**{**presets[preset or "default"], **given})
+        return cls(**{**(defaults or {}), **presets[preset or "default"], **given})
 
 
 _hints: Any = cache(get_type_hints)

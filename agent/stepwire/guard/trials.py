@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import msgspec
+import numpy as np
 from gymnasium.spaces import Box, Space
 
 from stepwire.core.agent import Info
@@ -50,7 +51,7 @@ class _Stored:
     contest: Contest[None]
     turn: Turn
     schedule: Schedule
-    action: int | None
+    action: list[float] | None
 
 
 class Trials:
@@ -105,8 +106,8 @@ class Trials:
             self._over, self._void, self._unreviewed = action is None, truncated and turn.midway, True
         return action
 
-    def learn(self) -> None:
-        self._learner.learn()
+    def learn(self, until: float = math.inf) -> None:
+        self._learner.learn(until)
         if self._turn.role and self._is_steered():
             self._turn = Turn()
         if self._unreviewed:
@@ -181,7 +182,7 @@ class Trials:
         contest: Any = replace(
             self.contest, **{role: replace(each, policy=None) for role, each in contenders.items()}
         )
-        action = None if self._action is None else self._agent.actions.locate(self._action)[0]
+        action = None if self._action is None else self._agent.actions.row(self._action).tolist()
         checkpoint.header["trials"] = msgspec.to_builtins(
             _Stored(contest, self._turn, self._schedule, action)
         )
@@ -196,7 +197,7 @@ class Trials:
             if contender := getattr(contest, role):
                 contender.policy = Checkpoint(checkpoint.header, part(role, checkpoint.arrays))
         self.contest, self._schedule, self._turn = contest, stored.schedule, stored.turn
-        self._action = None if stored.action is None else self._agent.actions.action(stored.action)
+        self._action = None if stored.action is None else self._agent.actions.value(np.array(stored.action))
         if self._turn.role:
             self._load(Checkpoint(checkpoint.header, part(self._turn.role, checkpoint.arrays)))
             if self._turn.began:

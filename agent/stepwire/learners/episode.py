@@ -1,10 +1,11 @@
 """One environment's episode. It runs compiled around a compiled rule, and interpreted around any other."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from stepwire.compiled.struct import Struct, compiled
 from stepwire.parts.exploration import EpsilonGreedy
 from stepwire.parts.intake import UNKNOWN, Intake
+from stepwire.parts.wandering import Wandering
 
 ENDED = -1
 ON_SCHEDULE = -1.0
@@ -16,7 +17,7 @@ class Episode(Struct):
     `rule` has the methods `new_trace`, `choose` and `learn` of a Learner. An `epsilon` may be ON_SCHEDULE.
     """
 
-    saved = ("intake", "trace", "steps_to_hold")
+    saved: ClassVar[tuple[str, ...]] = ("intake", "trace", "steps_to_hold")
 
     def __init__(self, intake: Intake, exploration: EpsilonGreedy, rule: Any) -> None:
         self.intake, self.step = intake, intake.step
@@ -55,13 +56,16 @@ class Episode(Struct):
         return ENDED if truncated else choice
 
     @compiled
-    def digest(self) -> bool:
-        """Learns from the last step, if that is due. True if the learner's experience needs tending."""
+    def digest(self, updating: bool) -> bool:
+        """Keeps the last step, if that is due, and learns from it. True if the experience needs tending."""
         learning, self.unlearned = self.unlearned, False
         if learning:
             self.intake.keep()
             self.exploration.count_step(float(self.step.rewards[0]), bool(self.step.continues[0] == 0))
-            self.rule.learn(self.step, self.trace)
+            if updating:
+                self.rule.learn(self.step, self.trace)
+            else:
+                self.trace.cut()
         return self.intake.needs_tending(learning)
 
     @compiled
@@ -82,3 +86,22 @@ class Episode(Struct):
             raise ValueError("A learner's choose must return the number of an allowed action")
         step.next_choices[0] = choice
         return choice
+
+
+class RangedEpisode(Episode):
+    """Where actions are not listed. The action's number is then 0, and its row is in `step.next_actions`."""
+
+    saved = (*Episode.saved, "wandering")
+
+    def __init__(self, intake: Intake, wandering: Wandering, rule: Any) -> None:
+        super().__init__(intake, wandering.exploration, rule)
+        self.wandering = wandering
+
+    @compiled
+    def pick(self, learning: bool, epsilon: float) -> int:
+        if epsilon == ON_SCHEDULE:
+            epsilon = self.exploration.scheduled_epsilon()
+        self.step.next_choices[0] = self.rule.choose(self.step, self.trace, learning)
+        if epsilon > 0:
+            self.wandering.perturb(self.step, epsilon, self.intake.age == 0)
+        return 0

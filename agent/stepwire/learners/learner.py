@@ -1,6 +1,8 @@
 """The class that every learner derives from, a user's own included. docs/own-learner.md is its manual."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,8 @@ from stepwire.core.agent import Agent, Stream
 from stepwire.core.checkpoint import Arrays
 from stepwire.core.rows import RowLayout
 from stepwire.learners.attributes import restore_attributes, state_of_attributes
-from stepwire.learners.episode import Episode
+from stepwire.learners.episode import Episode, RangedEpisode
+from stepwire.learners.pace import Pace
 from stepwire.learners.stream import LearnerStream
 from stepwire.parts.experience import Experience
 from stepwire.parts.exploration import EpsilonGreedy
@@ -19,7 +22,8 @@ from stepwire.parts.intake import Intake
 from stepwire.parts.steps import Steps
 from stepwire.parts.task import Task
 from stepwire.parts.traces import Trace
-from stepwire.parts.values import ValueFunction
+from stepwire.parts.values import ValueFunction, Values
+from stepwire.parts.wandering import Wandering
 from stepwire_envserver.adapting import narrowed
 from stepwire_protocol.errors import UsageError
 
@@ -27,7 +31,7 @@ from stepwire_protocol.errors import UsageError
 class Learner(Agent):
     """Write `build` and `learn`. The rest works through `q`, and is overridden by a learner that has none."""
 
-    q: ValueFunction
+    q: Values
 
     def __init_subclass__(cls) -> None:
         # A stored run must never take someone's subclass for the built-in learner that it derives from.
@@ -64,14 +68,13 @@ class Learner(Agent):
 
     def values_at(self, row: Doubles) -> Doubles:
         """Q for each action, in the environment's reward units."""
-        units = self.experience.units
-        return np.asarray(self._q("values_at").values(row)[0] + (units.reported_offset() - units.offset))
+        return np.asarray(self._q("values_at").values(row)[0] + self.experience.units.wages_to_come())
 
     def new_trace(self) -> Trace:
         return Trace()
 
     def new_experience(self, seeds: np.random.Generator) -> Experience:
-        return Experience(self.layout, self.actions.table, self.settings.gamma, seeds, self.settings.memory)
+        return Experience(self.layout, self.actions, self.settings.gamma, seeds, self.settings.memory)
 
     def diagnostics(self) -> dict[str, float]:
         """Figures to show and log, always with the same keys."""
@@ -86,15 +89,25 @@ class Learner(Agent):
 
         q = self._q("greedy_module")
         q.keep_up()
-        return as_module(q.averaged, q.scale, self.observation_space), q.units.reported_offset()
+        return as_module(
+            q.averaged, q.scale, self.observation_space
+        ), q.units.offset + q.units.wages_to_come()
 
     def _has_q(self) -> bool:
-        return isinstance(vars(self).get("q"), ValueFunction)
+        return isinstance(vars(self).get("q"), Values)
 
     def _q(self, method: str) -> ValueFunction:
-        if not self._has_q():
+        if not isinstance(q := vars(self).get("q"), ValueFunction):
             raise UsageError(f"{self.algo} has no ValueFunction called q, so it needs a method {method}.")
-        return self.q
+        return q
+
+    def _new_pace(self) -> Pace | None:
+        """Without one, every step is learned from, however long that takes."""
+        return None
+
+    @cached_property
+    def _pace(self) -> Pace | None:
+        return self._new_pace()
 
     def _rule(self) -> Any:
         """What an episode calls. A compiled one makes the whole step compiled."""
@@ -115,13 +128,26 @@ class Learner(Agent):
         """The present chance of exploring."""
         return self.exploration.scheduled_epsilon() if self.fixed_epsilon is None else self.fixed_epsilon
 
-    def values(self, observation: Any) -> Doubles:
-        """Q for each of `actions`. The frozen policy takes the largest."""
-        return self.values_at(self.layout.row(observation))
+    def values(self, observation: Any, actions: Sequence[Any] | None = None) -> Doubles:
+        """Q for each of these actions; by default for each of `self.actions.listed`."""
+        row = self.layout.row(observation)
+        if actions is None:
+            return self.values_at(row)
+        located = [self.actions.locate(action) for action in actions]
+        for action, (number, _) in zip(actions, located, strict=True):
+            if number is None:
+                raise UsageError(f"The action {action!r:.200} is not near any that this agent can take.")
+        return self._values_of(row, located) if located else np.zeros(0)
+
+    def _values_of(self, row: Doubles, located: list[tuple[Any, Doubles]]) -> Doubles:
+        return np.asarray(self.values_at(row), np.float64)[[number for number, _ in located]]
 
     def stream(self, declared: spaces.Space[Any] | None = None) -> Stream:
         intake = Intake(self.task, None if declared is None else RowLayout(narrowed(declared, [])[0]))
-        return LearnerStream(self, Episode(intake, self.exploration, self._rule()))
+        if len(self.actions):
+            return LearnerStream(self, Episode(intake, self.exploration, self._rule()), self._pace)
+        episode = RangedEpisode(intake, Wandering(self.task, self.exploration), self._rule())
+        return LearnerStream(self, episode, self._pace)
 
     def rehearse(self) -> None:
         """Has a copy take a few made-up steps, so that all is compiled and loaded before a clock runs."""

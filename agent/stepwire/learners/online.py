@@ -8,6 +8,10 @@ from typing import Any
 import numpy as np
 
 from stepwire.compiled.struct import Doubles, Struct, compiled
+from stepwire.learners.drills import Drills
+from stepwire.learners.pace import Drill, Pace
+from stepwire.parts.critic import Critic
+from stepwire.parts.predictor import Training
 from stepwire.learners.learner import Learner
 from stepwire.learners.settings import OnlineSettings
 from stepwire.parts.experience import Experience
@@ -26,12 +30,17 @@ class Rule(Struct):
         self.q, self.exploration, self.experience = learner.q, learner.exploration, learner.experience
         self.batch = learner.task.batch(1 + learner.settings.replay)
         self.returns = np.zeros(1 + learner.settings.replay)
+        self.drilled = learner.settings.updates > 0 and learner.settings.replay > 0
 
     def new_trace(self) -> Trace:
         return Trace()
 
     def diagnostics(self) -> dict[str, float]:
         return {}
+
+    def model_drills(self, rounds: int) -> list[Drill]:
+        """What this rule adds to so many rounds of `Drills`."""
+        return []
 
     @compiled
     def choose(self, step: Steps, trace: Any, learning: bool) -> int:
@@ -41,6 +50,8 @@ class Rule(Struct):
     def learn(self, step: Steps, trace: Any) -> None:
         self.experience.fill(self.batch, step)
         self.update(self.batch, trace)
+        if not self.drilled:
+            self.q.improve_policy(self.batch)
 
     @compiled
     def update(self, batch: Steps, trace: Any) -> None:
@@ -66,7 +77,7 @@ class OnlineLearner(Learner):
     def new_experience(self, seeds: np.random.Generator) -> Experience:
         settings = self.settings
         capacity, modern = settings.memory * settings.stores_steps, settings.architecture == "modern"
-        return Experience(self.layout, self.actions.table, settings.gamma, seeds, capacity, modern)
+        return Experience(self.layout, self.actions, settings.gamma, seeds, capacity, modern)
 
     def build(self) -> None:
         settings = self.settings
@@ -78,14 +89,45 @@ class OnlineLearner(Learner):
         self.exploration = EpsilonGreedy(
             self.task, settings.epsilon, settings.exploration_steps, settings.longest_hold
         )
-        network, training = (
-            self.network_factory or settings.network,
-            (settings.optimiser, settings.learning_rate, settings.averaging),
+        training = Training(
+            settings.optimiser, settings.learning_rate, settings.averaging, settings.weight_decay
         )
-        self.q = ValueFunction(self.task, network, settings.hidden, settings.rows, *training)
+        if len(self.actions):
+            network = self.network_factory or settings.network
+            self.q = ValueFunction(self.task, network, settings.hidden, settings.rows, *training)
+        else:
+            self.q = Critic(self.task, settings.hidden, settings.rows, training, settings.smoothness)
         self.rule = self.new_rule()
+        if isinstance(self.q, Critic) and self.rule.drilled:
+            self.drills = Drills(self.task, self.rule, self.q, settings.span, settings.curiosity)
         if cause := self.rule.interpreted_for:
             _say_once(f"{self.algo} runs interpreted, and so far slower: {cause}, cannot be compiled.")
+
+    @classmethod
+    def takes_ranges(cls) -> bool:
+        """A `choose` of someone's own returns a number in a list."""
+        return cls.choose is Learner.choose
+
+    def _new_pace(self) -> Pace | None:
+        if self._rule() is self and len(self.actions):
+            return None
+        rounds, drills = self.settings.updates, vars(self).get("drills")
+        own = [drills.of_critic, drills.of_actor] * rounds if drills else []
+        added = self.rule.model_drills(rounds)
+        # Spread evenly, so that the actor never runs far ahead of the critic.
+        places = [(k + 0.5) / len(part) for part in (own, added) for k in range(len(part))]
+        return Pace([[*own, *added][k] for k in np.argsort(places, kind="stable")])
+
+    def values_at(self, row: Doubles) -> Doubles:
+        if len(self.actions):
+            return super().values_at(row)
+        return self._values_of(row, [(0, each) for each in self.actions.listed.table])
+
+    def _values_of(self, row: Doubles, located: list[tuple[Any, Doubles]]) -> Doubles:
+        if not isinstance(self.q, Critic):
+            return super()._values_of(row, located)
+        actions = np.array([action for _, action in located])
+        return self.q.values_of(row, actions) + self.experience.units.wages_to_come()
 
     def learn(self, step: Steps, trace: Any) -> None:
         self.rule.learn(step, trace)

@@ -47,7 +47,7 @@ class LimitedTraceRule(Rule):
     def update(self, batch: Steps, trace: RecentPairs) -> None:
         errors = self.q.errors_of(batch, self.one_step_targets(batch), 0, len(batch.choices))
         rows = trace.share(batch, errors, self.decay)
-        self.q.network.chosen(trace.states[:rows], trace.choices[:rows])
+        self.q.network.chosen(trace.states[:rows], trace.choices[:rows], trace.actions[:rows])
         self.q.network.improve(trace.weights[:rows], self.q.optimiser)
         self.q.count_updates(1 + trace.earlier)
         trace.age()

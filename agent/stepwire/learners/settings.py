@@ -1,14 +1,15 @@
 """The settings that all online learners share."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
+from stepwire.core.actions import BINS
 from stepwire.core.settings import Settings, setting
 from stepwire.networks.optimiser import RULES
 from stepwire_protocol.errors import UsageError
 
-_ONE_STEP_AT_A_TIME = {"replay": 0, "averaging": 1, "longest_hold": 1}
+_ONE_STEP_AT_A_TIME = {"replay": 0, "averaging": 1, "longest_hold": 1, "updates": 0}
 STREAMING = {**_ONE_STEP_AT_A_TIME, "gamma": 0.99, "optimiser": "bounded", "learning_rate": 1e-3}
 PAPER = {
     **_ONE_STEP_AT_A_TIME,
@@ -28,6 +29,9 @@ class OnlineSettings(Settings):
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {"streaming": STREAMING, "paper": PAPER}
 
     gamma: float = setting(0.995, "Discount a step.", high=1)
+    action_bins: int | None = setting(
+        None, "Values tried in each dimension of a Box action; none to act continuously.", low=2, high=4096
+    )
     network: str = setting("mlp", "Where values are stored.", choices=("mlp", "table", "custom"))
     architecture: str = setting("modern", "Units and scaling of the MLPs.", choices=("modern", "paper"))
     hidden: tuple[int, ...] = setting((64, 64), "Widths of the value MLP's hidden layers.", low=2, high=16384)
@@ -44,11 +48,39 @@ class OnlineSettings(Settings):
         100, "The greedy policy's weights are averaged over this many steps.", low=1, high=1e9
     )
 
+    weight_decay: float = setting(0.0, "Each update shrinks the weights by this times the rate.", high=10)
+    updates: int = setting(0, "Further updates of critic and actor after each step.", high=1000)
+    span: int = setting(3, "Stored steps in a row that make the target of such an update.", low=1, high=1000)
+    smoothness: float = setting(0.5, "The actor's cost of moving an actuator.", high=1000)
+    curiosity: float = setting(1.5, "The early reward for rare states.", high=1000)
+
     @classmethod
-    def resolve(cls, preset: str | None, given: Mapping[str, Any]) -> Self:
+    def for_ranges(cls, sensors: int, columns: int) -> Mapping[str, Any]:
+        """The work of a step follows the size of the problem."""
+        size = sensors + columns
+        return {
+            "gamma": 0.99,
+            "hidden": (64, 64) if size <= 6 else (128, 128),
+            "replay": 63 if size <= 6 else 127,
+            "updates": 3,
+            "learning_rate": 7e-4,
+            "weight_decay": 0.01,
+            "epsilon": 0.05,
+            "exploration_steps": 2000,
+            "averaging": 20,
+        }
+
+    @classmethod
+    def resolve(
+        cls, preset: str | None, given: Mapping[str, Any], defaults: Mapping[str, Any] | None = None
+    ) -> Self:
         if str(given.get("network")).lower() == "table" and preset != "paper":
             given = {**TABLE, **given}
-        return super().resolve(preset, given)
+        settings = super().resolve(preset, given, defaults)
+        # These have an output for each action, or are the paper's.
+        if settings.action_bins is None and (settings.network, settings.architecture) != ("mlp", "modern"):
+            return replace(settings, action_bins=BINS)
+        return settings
 
     @property
     def rows(self) -> int:
@@ -78,3 +110,8 @@ class ModelSettings(OnlineSettings):
     )
     model_optimiser: str = setting("adam", "The model's optimiser.", choices=RULES)
     model_learning_rate: float = setting(1e-3, "Size of a step on the model.", high=10)
+
+    @classmethod
+    def for_ranges(cls, sensors: int, columns: int) -> Mapping[str, Any]:
+        defaults = super().for_ranges(sensors, columns)
+        return {**defaults, "model_hidden": defaults["hidden"]}

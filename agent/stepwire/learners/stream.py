@@ -1,27 +1,33 @@
 """The Python half of a stream: Gymnasium's values in, the environment's own actions out."""
 
+import math
+import time
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from stepwire.core.actions import ActionSet
 from stepwire.core.agent import Agent, Info
 from stepwire.core.checkpoint import Arrays
 from stepwire.core.errors import BadStep, CheckpointError
 from stepwire.core.transitions import MAX_NUMBER
 from stepwire.learners.episode import ENDED, ON_SCHEDULE, Episode
+from stepwire.learners.pace import Pace
 from stepwire.parts.intake import AS_CHOSEN, BAD_OBSERVATION, BAD_REWARD, NOT_STARTED, UNKNOWN
 from stepwire_protocol import fields
 from stepwire_protocol.errors import ProtocolError, UsageError
 
 
 class LearnerStream:
-    def __init__(self, agent: Agent, episode: Episode) -> None:
+    def __init__(self, agent: Agent, episode: Episode, pace: Pace | None) -> None:
         self._agent, self._episode, self._intake = agent, episode, episode.intake
         # Binding compiles, so that no step has to wait for it.
         self._begin, self._advance, self._digest = episode.begin, episode.advance, episode.digest
         self._abandon = episode.abandon
-        self._action = agent.actions.action
+        self._pace, self._drills = pace, bool(pace and pace.drills)
+        actions, chosen = agent.actions, episode.step.next_actions[0]
+        self._action = actions.action if isinstance(actions, ActionSet) else lambda _: actions.value(chosen)
         self._masked = False
         space = agent.observation_space
         self._shape = space.shape
@@ -54,9 +60,18 @@ class LearnerStream:
         choice = self._advance(reward, terminated, truncated, applied, agent.learning, epsilon)
         return self._action(choice) if choice >= 0 else self._answer(choice)
 
-    def learn(self) -> None:
-        if self._digest():
+    def learn(self, until: float = math.inf) -> None:
+        pace = self._pace
+        if not (pace and (self._drills or until < math.inf) and self._episode.unlearned):
+            if self._digest(True):
+                self._intake.experience.tend(self._agent.sensor_labels)
+            return
+        updating, began = pace.fits(self._digest, until), time.perf_counter()
+        if self._digest(updating):
             self._intake.experience.tend(self._agent.sensor_labels)
+        elif updating:
+            pace.took(self._digest, began)
+        pace.practise(until, updating)
 
     def abandon(self) -> None:
         self._abandon()

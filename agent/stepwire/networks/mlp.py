@@ -5,7 +5,14 @@ from itertools import pairwise
 
 import numpy as np
 
-from stepwire.compiled.arrays import aligned_zeros, multiply, multiply_sparse, multiply_transposed, sigmoid, transpose
+from stepwire.compiled.arrays import (
+    aligned_zeros,
+    multiply,
+    multiply_sparse,
+    multiply_transposed,
+    sigmoid,
+    transpose,
+)
 from stepwire.compiled.simd import WIDTH, load, multiply_add, spread, store, total, where_positive
 from stepwire.compiled.struct import Floats, Struct, compiled
 from stepwire_protocol.errors import UsageError
@@ -182,7 +189,7 @@ class Mlp(Struct):
                     above,
                     activation,
                     sparse,
- depth == 0,
+                    depth == 0,
                     len(inputs),
                     self.parameters[own],
                     self.gradient[own],

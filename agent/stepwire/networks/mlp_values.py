@@ -66,7 +66,7 @@ class MlpValues(Network):
         return self.all_values[: len(states)]
 
     @compiled
-    def chosen(self, states: Doubles, choices: Integers) -> Floats:
+    def chosen(self, states: Doubles, choices: Integers, actions: Doubles) -> Floats:
         for i in range(len(states)):
             self.encoder.encode(states[i], self.mlp.inputs[i])
             if self.action_is_input:

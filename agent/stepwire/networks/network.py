@@ -19,13 +19,13 @@ class Network(Struct):
         raise NotImplementedError
 
     @compiled
-    def chosen(self, states: Doubles, choices: Integers) -> Floats:
-        """Q(states[i], choices[i])."""
+    def chosen(self, states: Doubles, choices: Integers, actions: Doubles) -> Floats:
+        """Q of each state, and of the action with that number or, where none are listed, that row."""
         raise NotImplementedError
 
     @compiled
     def gradient_of(self, weights: Floats) -> Floats:
-        """Σ weights[i] · ∇Q(states[i], choices[i]). It must directly follow `chosen`."""
+        """Σ weights[i] · ∇Q of row i. It must directly follow `chosen`."""
         raise NotImplementedError
 
     @compiled

@@ -13,9 +13,10 @@ _SGD, _BOUNDED, _ADAM = range(3)
 class Optimiser(Struct):
     saved = ("updates", "size", "momentum")
 
-    def __init__(self, rule: str, rate: float, length: int) -> None:
+    def __init__(self, rule: str, rate: float, length: int, decay: float = 0.0) -> None:
+        """Each step also takes `rate` × `decay` of its size off each parameter."""
         self.rule = RULES.index(rule)
-        self.rate = rate
+        self.rate, self.decay = rate, float(decay)
         self.updates = 0
         self.size = aligned_zeros(0 if self.rule == _SGD else length)
         self.momentum = aligned_zeros(length if self.rule == _ADAM else 0)
@@ -30,6 +31,9 @@ class Optimiser(Struct):
         self.updates += 1
         rate, size, momentum = np.float32(self.rate), self.size, self.momentum
         tiny = np.float32(1e-8)
+        kept = np.float32(1 - self.rate * self.decay)
+        for i in range(len(parameters) if self.decay else 0):
+            parameters[i] = flushed(kept * parameters[i])
         if self.rule == _SGD:
             for i in range(len(parameters)):
                 parameters[i] += rate * direction[i]

@@ -158,6 +158,6 @@ class RewardUnits(Struct):
         ordinary, final = self.pool[COUNT, ORDINARY], self.pool[COUNT, FINAL]
         return float((ordinary * self.leaks[ORDINARY] + final) / max(ordinary + final, 1))
 
-    def reported_offset(self) -> float:
-        """With the wage that remains to be earned, on average."""
-        return self.offset + (self.wage and self.wage / self.mean_leak())
+    def wages_to_come(self) -> float:
+        """On average. Reported values include them."""
+        return self.wage and self.wage / self.mean_leak()

@@ -48,7 +48,7 @@ class Table(Network):
         return self.all_values[: len(states)]
 
     @compiled
-    def chosen(self, states: Doubles, choices: Integers) -> Floats:
+    def chosen(self, states: Doubles, choices: Integers, actions: Doubles) -> Floats:
         for i in range(len(states)):
             self.gradient[self.chosen_entries[i]] = 0
             self.chosen_entries[i] = self.first_entry(states[i]) + choices[i]

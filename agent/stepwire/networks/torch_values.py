@@ -55,7 +55,7 @@ class TorchValues(Network):
         with torch.inference_mode():
             return np.ascontiguousarray(self._outputs(states).numpy() * self.output_parameters)
 
-    def chosen(self, states: Doubles, choices: Integers) -> Floats:
+    def chosen(self, states: Doubles, choices: Integers, actions: Doubles) -> Floats:
         with torch.enable_grad():
             self.outputs, self.choices = self._outputs(states), choices.copy()
         return self._chosen_outputs() * self.output_parameters

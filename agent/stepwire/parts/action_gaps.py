@@ -28,8 +28,7 @@ class ActionGaps(Struct):
     def draw(self, batch: Steps, exploration: EpsilonGreedy) -> None:
         steps, others = self.steps, self.others
         for i in range(len(steps.choices)):
-            copy(steps.states[i], batch.successors[i // 2])
-            steps.set_choice(i, batch.next_choices[i // 2])
+            steps.follow(i, batch, i // 2)
         for k in range(len(self.real_choice)):
             copy(others, batch.allowed[k])
             others[batch.next_choices[k]] = False

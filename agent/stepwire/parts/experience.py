@@ -5,14 +5,16 @@ from collections.abc import Callable
 
 import numpy as np
 
+from stepwire.compiled.arrays import copy
 from stepwire.compiled.random import Random
 from stepwire.compiled.struct import Doubles, Struct, check_indices, compiled
+from stepwire.core.actions import Actions
 from stepwire.core.checkpoint import Arrays
 from stepwire.core.rows import RowLayout
 from stepwire.core.transitions import Transitions
 from stepwire.networks.rewards import RewardUnits
 from stepwire.networks.scaling import Scaling
-from stepwire.parts.replay import Replay
+from stepwire.parts.replay import ACTION, CONTINUES, NOWHERE, REWARD, Replay
 from stepwire.parts.steps import UNDECIDED, Steps
 from stepwire_protocol.errors import printable
 
@@ -33,18 +35,18 @@ class Experience(Struct):
     def __init__(
         self,
         layout: RowLayout,
-        table: Doubles,
+        actions: Actions,
         gamma: float,
         seeds: np.random.Generator,
         capacity: int,
         adaptive: bool = True,
         batchwise: bool = False,
     ) -> None:
-        self.adaptive = adaptive
+        self.adaptive, self.gamma = adaptive, gamma
         self.scaling = Scaling.of_rows(layout, forgets=not batchwise)
         self.units = RewardUnits(gamma, forgets=not batchwise)
         self.units.centres = adaptive
-        self.replay = Replay(layout, table, capacity, 2**62 if batchwise else REPLAY_BYTES)
+        self.replay = Replay(layout, actions, capacity, 2**62 if batchwise else REPLAY_BYTES)
         self.random = Random(seeds)
         self.steps = self.episodes = 0
 
@@ -78,6 +80,11 @@ class Experience(Struct):
     @compiled
     def draw(self, batch: Steps, first: int) -> None:
         """Fills the rows from `first` on with stored steps. Their a′ is left to the present policy."""
+        self.draw_spans(batch, first, 1)
+
+    @compiled
+    def draw_spans(self, batch: Steps, first: int, length: int) -> None:
+        """The same, but a row stands for up to `length` steps in a row."""
         self.check_fits(batch)
         replay = self.replay
         for i in range(max(first, 0), len(batch.choices) if replay.size else 0):
@@ -85,6 +92,7 @@ class Experience(Struct):
                 place = replay.end - 1 - self.random.below(replay.end - replay.first - 1)
                 if replay.recall(place, batch, i):
                     self.believe(batch, i)
+                    self.lengthen(batch, i, place, length - 1)
                     # Out where nothing else is known, a single glitch would shape the values for good.
                     glitched = self.scaling.shows_code(batch.states[i]) or self.scaling.shows_code(
                         batch.successors[i]
@@ -94,13 +102,32 @@ class Experience(Struct):
             batch.next_choices[i] = UNDECIDED
 
     @compiled
+    def lengthen(self, batch: Steps, row: int, place: int, steps: int) -> None:
+        """Adds the steps that followed. Their discount goes into `continues`, so any one-step rule fits."""
+        replay = self.replay
+        for _ in range(steps):
+            later = replay.after(place) if batch.continues[row] else NOWHERE
+            if later == NOWHERE:
+                break
+            place, numbers = later, replay.numbers_at(later)
+            discount = self.gamma * float(batch.continues[row])
+            batch.rewards[row] += discount * self.believed(numbers[REWARD], numbers[CONTINUES] == 0)
+            batch.continues[row] = discount * numbers[CONTINUES]
+        if steps:
+            replay.read_observation(place, batch.successors[row])
+            copy(batch.allowed[row], replay.allowed_at(place))
+
+    @compiled
+    def believed(self, reward: float, terminal: bool) -> float:
+        return self.units.believed(reward, terminal) if self.adaptive else reward
+
+    @compiled
     def believe(self, batch: Steps, row: int) -> None:
-        if self.adaptive:
-            batch.rewards[row] = self.units.believed(
-                float(batch.rewards[row]), bool(batch.continues[row] == 0)
-            )
+        batch.rewards[row] = self.believed(float(batch.rewards[row]), bool(batch.continues[row] == 0))
 
     @compiled
     def check_fits(self, batch: Steps) -> None:
-        if batch.states.shape[1] != self.replay.columns or len(batch.table) != self.replay.action_count:
+        replay = self.replay
+        widths = batch.states.shape[1], batch.allowed.shape[1], ACTION + batch.actions.shape[1]
+        if widths != (replay.columns, replay.flag_count, replay.numbers):
             raise ValueError("The batch was made for another task")

@@ -25,8 +25,9 @@ class Intake(Struct):
         self.step = task.batch(1)
         self.readings = Readings(task.layout, task.experience.scaling, declared, self.step.successors[0])
         self.incoming, self.scratch = np.zeros((2, task.layout.size))
-        self.allowed = np.ones(len(task.actions), np.bool_)
-        self.applied = np.zeros(task.actions.table.shape[1])
+        self.allowed = np.ones(task.actions.flag_count, np.bool_)
+        self.flag_ends, self.slack = task.actions.flag_ends, task.actions.slack
+        self.applied = np.zeros(task.actions.layout.size)
         self.running = self.overridden = False
         self.age, self.link, self.discounted_sum = 0, NOWHERE, 0.0
 
@@ -46,6 +47,8 @@ class Intake(Struct):
         self.age += 1
         self.overridden = applied >= 0 and applied != int(step.choices[0])
         if applied >= 0:
+            for j in range(len(self.applied)):
+                self.overridden |= abs(self.applied[j] - step.actions[0, j]) > self.slack[j]
             step.choices[0] = applied
             copy(step.actions[0], self.applied)
         elif applied == UNKNOWN:
@@ -55,17 +58,26 @@ class Intake(Struct):
 
     @compiled
     def arrive(self, over: bool) -> int:
-        self.running = any_allowed = False
-        for flag in self.allowed:
-            any_allowed |= bool(flag)
+        self.running = False
         if self.readings.first_bad(self.incoming) >= 0:
             return BAD_OBSERVATION
-        if not (any_allowed or over):
+        if not (over or self.allows_some()):
             return NOTHING_ALLOWED
         copy(self.step.successors[0], self.incoming)
         copy(self.step.allowed[0], self.allowed)
         self.running = not over
         return SOUND
+
+    @compiled
+    def allows_some(self) -> bool:
+        start = 0
+        for end in self.flag_ends:
+            while start < end and not self.allowed[start]:
+                start += 1
+            if start == end:
+                return False
+            start = end
+        return True
 
     @compiled
     def keep(self) -> None:

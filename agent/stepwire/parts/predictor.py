@@ -15,6 +15,10 @@ class Training(NamedTuple):
     optimiser: str = "adam"
     learning_rate: float = 1e-3
     averaging: int = 100
+    weight_decay: float = 0.0
+
+    def optimiser_for(self, parameters: Floats) -> Optimiser:
+        return Optimiser(self.optimiser, float(self.learning_rate), len(parameters), self.weight_decay)
 
 
 class Predictor(Struct):
@@ -31,7 +35,7 @@ class Predictor(Struct):
         if self.averaging > 1:
             self.averaged = Mlp(inputs, widths, task.seeds, classic=classic, sparse=sparse)
             self.averaged.parameters[:] = self.mlp.parameters
-        self.optimiser = Optimiser(training.optimiser, training.learning_rate, len(self.mlp.parameters))
+        self.optimiser = training.optimiser_for(self.mlp.parameters)
 
     @compiled
     def reduce_errors(self) -> None:

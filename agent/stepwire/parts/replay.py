@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from stepwire.compiled.arrays import copy, vector_at
 from stepwire.compiled.struct import Doubles, Flags, Struct, check_indices, compiled
+from stepwire.core.actions import Actions
 from stepwire.core.checkpoint import Arrays, Joined
 from stepwire.core.rows import RowLayout
 from stepwire.parts.steps import Steps
@@ -24,23 +25,24 @@ class Replay(Struct):
     refers to the blocks. Compiled code cannot allocate: call `make_room` when `wants_room` is set.
     """
 
-    def __init__(self, layout: RowLayout, table: Doubles, capacity: int, most_bytes: int) -> None:
+    def __init__(self, layout: RowLayout, actions: Actions, capacity: int, most_bytes: int) -> None:
         kind = np.dtype(np.uint8) if layout.are_bytes else layout.dtype
         shaped = [
-            ("actions", "f8", table.shape[1:]),
+            ("actions", "f8", (actions.layout.size,)),
             ("observations", kind, (layout.size,)),
-            ("allowed", "?", (len(table),)),
+            ("allowed", "?", (actions.flag_count,)),
         ]
         self._record = np.dtype([*((name, "f8") for name in NUMBERS), *shaped], align=True)
         self._blocks: dict[int, NDArray[Any]] = {}
         self.record_bytes, self.reading_bytes = self._record.itemsize, kind.itemsize
-        self.numbers, self.columns, self.action_count = ACTION + table.shape[1], layout.size, len(table)
+        self.numbers, self.columns = ACTION + actions.layout.size, layout.size
+        self.flag_count, self._choice_count = actions.flag_count, len(actions) or 1
         self.capacity = capacity
         self.most_records = min(2 * capacity, max(most_bytes // self.record_bytes, 2))
         self.block_bits = max(min(self.most_records // 64, BLOCK_BYTES // self.record_bytes), 4).bit_length()
         # A ring, whose length is a power of two.
         self.addresses = np.zeros(2 ** ((self.most_records >> self.block_bits) + 4).bit_length(), np.int64)
-        self.first = self.end = self.size = 0
+        self.first = self.end = self.size = self.longest_link = 0
         self.wants_room = False
         self.make_room()
 
@@ -65,7 +67,7 @@ class Replay(Struct):
     @compiled
     def allowed_at(self, place: int) -> Flags:
         start = self.address(place) + 8 * self.numbers + self.columns * self.reading_bytes
-        return vector_at(start, self.action_count, np.bool_)
+        return vector_at(start, self.flag_count, np.bool_)
 
     @compiled
     def read_observation(self, place: int, row: Doubles) -> None:
@@ -107,6 +109,7 @@ class Replay(Struct):
             self.append(step.states[0])
         numbers = self.numbers_at(self.end)
         numbers[BACK], numbers[CHOICE] = self.end - link, step.choices[0]
+        self.longest_link = max(self.longest_link, self.end - link)
         numbers[REWARD], numbers[CONTINUES] = step.rewards[0], step.continues[0]
         copy(numbers[ACTION:], step.actions[0])
         copy(self.allowed_at(self.end), step.allowed[0])
@@ -135,6 +138,14 @@ class Replay(Struct):
         batch.continues[row] = numbers[CONTINUES]
         return True
 
+    @compiled
+    def after(self, place: int) -> int:
+        """The place of the next step of that record's episode, or NOWHERE."""
+        for later in range(place + 1, min(place + 1 + self.longest_link, self.end)):
+            if self.numbers_at(later)[BACK] == later - place:
+                return later
+        return NOWHERE
+
     def state(self) -> Arrays:
         """Oldest first."""
         pieces = self._pieces()
@@ -147,7 +158,7 @@ class Replay(Struct):
         count, end = (len(columns["back"]), int(arrays["end"])) if arrays else (0, 0)
         if any(column.shape != (count, *self._record[name].shape) for name, column in columns.items()):
             raise ValueError("its stored steps have other shapes")
-        check_indices("a stored action", columns.get("choices", 0), self.action_count)
+        check_indices("a stored action", columns.get("choices", 0), self._choice_count)
         check_indices("the number of stored steps", end - count, 2**62)
         start = max(count - self.most_records, 0)
         self._blocks, self.first, self.end = {}, end - count + start, end
@@ -156,7 +167,8 @@ class Replay(Struct):
             for name, column in columns.items():
                 piece[name] = column[start : start + len(piece)]
             start += len(piece)
-        self.size = int((np.asarray(self.state()["back"])[1:] > 0).sum())
+        back = np.asarray(self.state()["back"])
+        self.size, self.longest_link = int((back[1:] > 0).sum()), int(back.max(initial=0))
         self.keep_latest(self.capacity)
 
     def _pieces(self) -> list[NDArray[Any]]:

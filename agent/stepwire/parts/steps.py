@@ -3,7 +3,8 @@
 import numpy as np
 
 from stepwire.compiled.arrays import copy
-from stepwire.compiled.struct import Doubles, Struct, check_indices, compiled
+from stepwire.compiled.struct import Struct, check_indices, compiled
+from stepwire.core.actions import Actions
 from stepwire.core.checkpoint import Arrays
 
 UNDECIDED = -1
@@ -13,17 +14,22 @@ class Steps(Struct):
     """Rows of (s, a, r, s′, a′), with the actions allowed at s′ and the chance that s′ is not terminal.
 
     `actions` are the rows that were applied. `choices` number the nearest in `table`, the list of actions.
+    Without a list, a decided choice is always 0, and a′ is a row of `next_actions`.
     """
 
-    saved = ("states", "actions", "choices", "rewards", "successors", "next_choices", "allowed", "continues")
+    saved = (
+        "states", "actions", "choices", "rewards", "successors", "next_choices", "next_actions", "allowed",
+        "continues",
+    )  # fmt: skip
 
-    def __init__(self, rows: int, columns: int, table: Doubles) -> None:
-        self.table = table
+    def __init__(self, rows: int, columns: int, actions: Actions) -> None:
+        self.table = table = actions.table
         self.states, self.successors = np.zeros((2, rows, columns))
         self.actions = np.zeros((rows, table.shape[1]))
+        self.next_actions = np.zeros((rows, 0 if len(table) else table.shape[1]))
         self.choices, self.next_choices = np.zeros((2, rows), np.int64)
         self.rewards = np.zeros(rows)
-        self.allowed = np.zeros((rows, len(table)), np.bool_)
+        self.allowed = np.zeros((rows, actions.flag_count), np.bool_)
         self.continues = np.zeros(rows, np.float32)
 
     @compiled
@@ -34,6 +40,7 @@ class Steps(Struct):
         self.rewards[row] = source.rewards[source_row]
         copy(self.successors[row], source.successors[source_row])
         self.next_choices[row] = source.next_choices[source_row]
+        copy(self.next_actions[row], source.next_actions[source_row])
         copy(self.allowed[row], source.allowed[source_row])
         self.continues[row] = source.continues[source_row]
 
@@ -43,14 +50,19 @@ class Steps(Struct):
         copy(self.actions[row], self.table[choice])
 
     @compiled
+    def follow(self, row: int, earlier: "Steps", earlier_row: int) -> None:
+        """The row's s and a become the s′ and a′ of a row in `earlier`, which may be this very row."""
+        copy(self.states[row], earlier.successors[earlier_row])
+        self.choices[row] = choice = earlier.next_choices[earlier_row]
+        copy(self.actions[row], self.table[choice] if len(self.table) else earlier.next_actions[earlier_row])
+
+    @compiled
     def continue_from(self, earlier: "Steps") -> None:
-        """Each row's s and a become the s′ and a′ of that row in `earlier`, which may be this."""
         for i in range(len(self.choices)):
-            copy(self.states[i], earlier.successors[i])
-            self.set_choice(i, earlier.next_choices[i])
+            self.follow(i, earlier, i)
 
     def restore(self, arrays: Arrays) -> None:
         check_indices(
-            "an action", np.array([arrays["choices"], arrays["next_choices"]], np.int64), len(self.table)
+            "an action", np.array([arrays["choices"], arrays["next_choices"]], np.int64), len(self.table) or 1
         )
         super().restore(arrays)

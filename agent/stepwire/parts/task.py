@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stepwire.core.actions import ActionSet
+from stepwire.core.actions import Actions
 from stepwire.core.rows import RowLayout
 from stepwire.parts.experience import Experience
 from stepwire.parts.steps import Steps
@@ -13,10 +13,10 @@ from stepwire.parts.steps import Steps
 @dataclass(frozen=True)
 class Task:
     layout: RowLayout
-    actions: ActionSet
+    actions: Actions
     experience: Experience
     seeds: np.random.Generator
     """For starting weights and for the seeds of generators. It is not saved, so draw only while building."""
 
     def batch(self, rows: int) -> Steps:
-        return Steps(max(rows, 1), self.layout.size, self.actions.table)
+        return Steps(max(rows, 1), self.layout.size, self.actions)

@@ -28,13 +28,14 @@ class Trace(Struct):
 class RecentPairs(Trace):
     """The rows of the present batch, then up to N − 1 earlier pairs of the episode, newest first."""
 
-    saved = ("states", "choices", "earlier")
+    saved = ("states", "choices", "actions", "earlier")
 
     def __init__(self, length: int, batch: Steps) -> None:
         self.first_earlier = len(batch.choices)
-        self.action_count = batch.allowed.shape[1]
+        self.action_count = len(batch.table) or 1
         self.states = np.zeros((self.first_earlier + length - 1, batch.states.shape[1]))
         self.choices = np.zeros(len(self.states), np.int64)
+        self.actions = np.zeros((len(self.states), batch.next_actions.shape[1]))
         self.weights = np.zeros(len(self.states), np.float32)
         self.earlier = 0
 
@@ -47,6 +48,7 @@ class RecentPairs(Trace):
         """Weighs the batch by its errors and the pair k steps back by δ(γλ)ᵏ. Returns the number of rows."""
         for i in range(len(errors)):
             copy(self.states[i], batch.states[i])
+            copy(self.actions[i], batch.actions[i, : self.actions.shape[1]])
             self.choices[i], self.weights[i] = batch.choices[i], errors[i]
         weight = errors[0]
         for k in range(self.earlier):
@@ -62,6 +64,7 @@ class RecentPairs(Trace):
             row = self.first_earlier + k
             newer = row - 1 if k else 0
             copy(self.states[row], self.states[newer])
+            copy(self.actions[row], self.actions[newer])
             self.choices[row] = self.choices[newer]
 
     def restore(self, arrays: Arrays) -> None:

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,9 +12,9 @@ from stepwire.compiled.struct import Doubles, Floats, Struct, compiled
 from stepwire.networks.encoder import Encoder
 from stepwire.networks.mlp_values import MlpValues
 from stepwire.networks.network import Network
-from stepwire.networks.optimiser import Optimiser
 from stepwire.networks.table import Table
 from stepwire.parts.exploration import EpsilonGreedy
+from stepwire.parts.predictor import Training
 from stepwire.parts.steps import Steps
 from stepwire.parts.task import Task
 
@@ -21,13 +22,10 @@ RECENT = 0.002
 """The weight of the newest step in figures that follow the last few hundred."""
 
 
-class ValueFunction(Struct):
-    """Q = offset + scale · network. `averaged` trails `network`, for the greedy policy and the targets.
+class Values(Struct):
+    """Q = offset + scale · network. `averaged` trails `network`, for the greedy policy and the targets."""
 
-    `network` is "mlp", "table" or a factory of torch modules. `rows` is the size of the largest batch.
-    """
-
-    saved = (
+    saved: ClassVar[tuple[str, ...]] = (
         "network", "averaged", "optimiser", "scale", "scaled", "falls", "averaged_at", "td_error",
         "recent_size", "updates",
     )  # fmt: skip
@@ -35,37 +33,29 @@ class ValueFunction(Struct):
     def __init__(
         self,
         task: Task,
-        network: str | Callable[..., Any] = "mlp",
-        hidden: tuple[int, ...] = (64, 64),
-        rows: int = 32,
-        optimiser: str = "adam",
-        learning_rate: float = 5e-4,
-        averaging: int = 100,
+        new_network: Callable[[int], Network],
+        rows: int,
+        training: Training,
+        scales: bool = True,
     ) -> None:
+        """`new_network` takes a seed. `rows` is the size of the largest batch."""
         self.experience = experience = task.experience
         self.units = experience.units
-        self.columns, self.action_count = task.layout.size, len(task.actions)
+        self.columns, self.choice_count = task.layout.size, len(task.actions) or 1
         seed = int(task.seeds.integers(2**31))
-        self.network = self.averaged = _new_network(task, network, hidden, rows, seed)
-        if averaging > 1:
-            self.averaged = _new_network(task, network, hidden, rows, seed)
+        self.network = self.averaged = new_network(seed)
+        self.averaging = training.averaging
+        if self.averaging > 1:
+            self.averaged = new_network(seed)
             self.averaged.restore(self.network.state())
-        self.averaging = averaging
-        self.optimiser = Optimiser(optimiser, float(learning_rate), len(self.network.parameters))
-        self.scales = experience.adaptive and network != "table"
+        self.optimiser = training.optimiser_for(self.network.parameters)
+        self.scales = experience.adaptive and scales
         self.scale = 1.0
         self.scaled = False
         self.falls = self.averaged_at = self.updates = 0
         self.td_error = self.recent_size = 0.0
         self.errors = np.zeros(rows, np.float32)
         self.before_update, self.bootstraps = np.zeros((2, rows))
-
-    def values(self, states: ArrayLike) -> Doubles:
-        """A row for each state, and a column for each action."""
-        self.keep_up()
-        rows, most = np.ascontiguousarray(states, np.float64).reshape(-1, self.columns), len(self.errors)
-        outputs = [self.averaged.values(rows[start : start + most]) for start in range(0, len(rows), most)]
-        return np.asarray(np.concatenate(outputs, dtype=np.float64) * self.scale + self.units.offset)
 
     def diagnostics(self) -> dict[str, float]:
         return {"td_error": self.td_error, "value_updates": self.updates}
@@ -92,26 +82,25 @@ class ValueFunction(Struct):
 
     @compiled
     def best_choice(self, step: Steps, exploration: EpsilonGreedy, learning: bool) -> int:
-        """At the step's successor. A learner goes by its newest weights, and draws among ties."""
-        network = self.network if learning else self.averaged
-        return exploration.best(network.values(step.successors[:1])[0], step.allowed[0], learning)
+        """At the step's successor. A learner goes by its newest weights."""
+        raise NotImplementedError
 
     @compiled
     def successor_values(self, steps: Steps, exploration: EpsilonGreedy) -> Doubles:
         """Q(s′, a′) for each row. Where a′ is undecided, the policy decides it."""
-        self.check(steps, len(steps.choices))
-        values, choices = self.averaged.values(steps.successors), steps.next_choices
-        for i in range(len(choices)):
-            if not 0 <= choices[i] < self.action_count:
-                choices[i] = exploration.choose(values[i], steps.allowed[i])
-            self.bootstraps[i] = self.units.offset + self.scale * float(values[i, choices[i]])
-        return self.bootstraps[: len(choices)]
+        raise NotImplementedError
+
+    @compiled
+    def improve_policy(self, steps: Steps) -> None:
+        """Where the best action cannot be read off the values."""
 
     @compiled
     def errors_of(self, steps: Steps, targets: Doubles, start: int, stop: int) -> Floats:
         """These rows' target − Q(s, a), in the network's units and divided by the batch's size."""
         self.check(steps, len(targets))
-        values = self.network.chosen(steps.states[start:stop], steps.choices[start:stop])
+        values = self.network.chosen(
+            steps.states[start:stop], steps.choices[start:stop], steps.actions[start:stop]
+        )
         for i in range(len(values)):
             self.before_update[i] = self.units.offset + self.scale * float(values[i])
             self.errors[i] = (targets[start + i] - self.before_update[i]) / (self.scale * len(targets))
@@ -130,7 +119,7 @@ class ValueFunction(Struct):
                 "A batch needs a target for each row. For a larger batch, raise ValueFunction's rows"
             )
         for choice in steps.choices:
-            if not 0 <= choice < self.action_count:
+            if not 0 <= choice < self.choice_count:
                 raise ValueError("A batch's choices must be numbers of actions")
 
     @compiled
@@ -151,6 +140,48 @@ class ValueFunction(Struct):
         if self.averaging > 1 and self.averaged_at != self.experience.steps:
             self.averaged_at = self.experience.steps
             self.optimiser.blend(self.averaged.parameters, self.network.parameters, 1 / self.averaging)
+
+
+class ValueFunction(Values):
+    """A value for each listed action. `network` is "mlp", "table" or a factory of torch modules."""
+
+    def __init__(
+        self,
+        task: Task,
+        network: str | Callable[..., Any] = "mlp",
+        hidden: tuple[int, ...] = (64, 64),
+        rows: int = 32,
+        optimiser: str = "adam",
+        learning_rate: float = 5e-4,
+        averaging: int = 100,
+        weight_decay: float = 0.0,
+    ) -> None:
+        training = Training(optimiser, learning_rate, averaging, weight_decay)
+        super().__init__(
+            task, partial(_new_network, task, network, hidden, rows), rows, training, network != "table"
+        )
+
+    def values(self, states: ArrayLike) -> Doubles:
+        """A row for each state, and a column for each action."""
+        self.keep_up()
+        rows, most = np.ascontiguousarray(states, np.float64).reshape(-1, self.columns), len(self.errors)
+        outputs = [self.averaged.values(rows[start : start + most]) for start in range(0, len(rows), most)]
+        return np.asarray(np.concatenate(outputs, dtype=np.float64) * self.scale + self.units.offset)
+
+    @compiled
+    def best_choice(self, step: Steps, exploration: EpsilonGreedy, learning: bool) -> int:
+        network = self.network if learning else self.averaged
+        return exploration.best(network.values(step.successors[:1])[0], step.allowed[0], learning)
+
+    @compiled
+    def successor_values(self, steps: Steps, exploration: EpsilonGreedy) -> Doubles:
+        self.check(steps, len(steps.choices))
+        values, choices = self.averaged.values(steps.successors), steps.next_choices
+        for i in range(len(choices)):
+            if not 0 <= choices[i] < self.choice_count:
+                choices[i] = exploration.choose(values[i], steps.allowed[i])
+            self.bootstraps[i] = self.units.offset + self.scale * float(values[i, choices[i]])
+        return self.bootstraps[: len(choices)]
 
 
 def _new_network(task: Task, kind: Any, hidden: tuple[int, ...], rows: int, seed: int) -> Network:

@@ -5,6 +5,7 @@ import numpy as np
 from stepwire.compiled.arrays import aligned_zeros, copy, sigmoid
 from stepwire.compiled.random import Random
 from stepwire.compiled.struct import Doubles, Floats, Struct, compiled
+from stepwire.networks.action_codes import ActionCodes
 from stepwire.networks.encoder import Encoder
 from stepwire.networks.mlp import Mlp
 from stepwire.networks.rewards import FINAL, ORDINARY
@@ -31,7 +32,7 @@ class WorldModel(Struct):
         rows: int = 32,
         training: Training = Training(),  # noqa: B008
     ) -> None:
-        layout, count = task.layout, len(task.actions)
+        layout, count = task.layout, task.actions.flag_count
         self.experience, self.pool = task.experience, task.experience.units.pool
         self.modern = modern = task.experience.adaptive
         self.changes = Scaling.of_rows(layout)
@@ -41,8 +42,8 @@ class WorldModel(Struct):
         self.drawn = np.repeat(~self.outcomes.measured, np.diff(self.outcomes.starts))
         self.outcome = np.zeros(layout.size)
         self.encoded = np.zeros(self.outcomes.width, np.float32)
-        self.action_codes = task.actions.codes() if modern else np.zeros((1, 3))
-        width, sparse = self.states.width + len(self.action_codes), self.states.sparse
+        self.action_codes = ActionCodes(task.actions)
+        width, sparse = self.states.width + (self.action_codes.width if modern else 1), self.states.sparse
         self.causes = aligned_zeros(rows, width)
         self.effects = aligned_zeros(rows, width + self.outcomes.width) if modern else self.causes
         self.transition = Predictor(task, self.causes, (*hidden, self.outcomes.width), sparse, training)
@@ -131,11 +132,9 @@ class WorldModel(Struct):
     @compiled
     def describe_action(self, steps: Steps, row: int, out: Floats) -> None:
         """The paper numbers the actions from 0 to 1. Otherwise the model sees what was really applied."""
-        codes = self.action_codes
-        for k in range(len(codes)):
-            apart = steps.actions[row, int(codes[k, 0])] - codes[k, 1]
-            out[k] = apart * codes[k, 2] if codes[k, 2] else int(apart == 0)
-        if not self.modern:
+        if self.modern:
+            self.action_codes.encode(steps.actions[row], out)
+        else:
             out[0] = steps.choices[row] / max(len(steps.table) - 1, 1)
 
     @compiled

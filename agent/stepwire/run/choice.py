@@ -7,11 +7,13 @@ from typing import Any
 
 from stepwire.core.checkpoint import Checkpoint
 from stepwire.core.errors import CheckpointError
+from stepwire.core.rows import RowLayout
 from stepwire.core.settings import Settings
 from stepwire.learners import registry
 from stepwire.learners.learner import Learner
 from stepwire.run.slot import Env
 from stepwire.store.folder import RunFolder, Which
+from stepwire_envserver.adapting import narrowed
 from stepwire_envserver.validation import read_toml
 from stepwire_protocol.errors import UsageError
 
@@ -32,7 +34,11 @@ class LearnerChoice:
         if registry.names_code(given.get("network")):
             given["network"] = "custom"
         earlier = stored.header["settings"] if stored else {}
-        return learner.settings_class.resolve(keywords.get("preset"), earlier | given)
+        preset = keywords.get("preset")
+        if env is None:
+            return learner.settings_class.resolve(preset, earlier | given)
+        layout = RowLayout(narrowed(env.observation_space, [])[0])
+        return learner.resolve(layout, env.action_space, preset, keywords.get("actions"), earlier | given)[0]
 
     def make(self, env: Env) -> Learner:
         learner, keywords, stored = self._resolve(env)

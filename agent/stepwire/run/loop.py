@@ -77,8 +77,9 @@ class Loop:
         if len(self.slots) > 1 and len(self._remotes) < len(self.slots):
             raise UsageError("Several environments must each come from stepwire.launch or stepwire.connect.")
         if keeps_trail and len(self.slots) == 1 and self.slots[0].replayable:
-            self.slots[0].trail = Trail(agent.actions.table.shape[1], checked=not self.slots[0].stock)
-        self._locate = agent.actions.locate
+            self.slots[0].trail = Trail(agent.actions.layout.size, checked=not self.slots[0].stock)
+        self._row_of = agent.actions.row
+        self._clocked = [slot for slot in self.slots if slot.real_time]
         self._pause_at = math.inf
 
     @property
@@ -141,6 +142,8 @@ class Loop:
                 self._begin_episode(slot)
                 return
             observation, reward, terminated, truncated, info = slot.link.receive()
+            if slot.real_time:
+                slot.expect_next()
             truncated = truncated or slot.length + 1 >= self.episode_cap
             action = stream.act(observation, reward, terminated, truncated, info)
         except (StepFault, BadStep, SimulatorLost) as fault:
@@ -159,18 +162,23 @@ class Loop:
         if action is None:
             self._end_episode(slot)
         elif slot.trail:
-            slot.trail.add(self._locate(action)[1], stream.row, slot.reward)
-        stream.learn()
+            slot.trail.add(self._row_of(action), stream.row, slot.reward)
+        stream.learn(self._free_until() if self.real_time else math.inf)
         if self.recorder is not None:
             self.recorder.step(slot.number, taken, observation, reward, terminated, truncated, info)
 
+    def _free_until(self) -> float:
+        """When the next observation is due from any simulator whose clock runs."""
+        return min([slot.due for slot in self._clocked if slot.playing], default=math.inf)
+
     def _begin_episode(self, slot: EnvSlot) -> None:
         slot.observation, info = slot.link.receive()
+        slot.expect_next()
         slot.action = slot.stream.start(slot.observation, info)
         slot.playing = True
         slot.link.send_step(slot.action)
         if slot.trail:
-            slot.trail.add(self._locate(slot.action)[1], slot.stream.row, 0.0)
+            slot.trail.add(self._row_of(slot.action), slot.stream.row, 0.0)
         if self.recorder is not None:
             self.recorder.start(slot.number, slot.observation)
 
@@ -184,7 +192,8 @@ class Loop:
         slot.fault_streak, slot.proven = 0, True
         if slot.real_time:
             # The clock stands still until the reset, which is answered at once: this is the time to spare.
-            slot.stream.learn()
+            slot.playing = False
+            slot.stream.learn(self._free_until())
         self._next_episode(slot)
         if self.finished:
             self._pause_at = 0

@@ -63,7 +63,7 @@ def _alike(one: spaces.Space[Any], other: spaces.Space[Any]) -> bool:
 
 
 def _takes_all(space: spaces.Space[Any], agent: Agent) -> bool:
-    return all(space.contains(agent.actions.action(number)) for number in range(len(agent.actions)))
+    return all(space.contains(agent.actions.value(row)) for row in agent.actions.table)
 
 
 def _listed(names: list[str]) -> str:

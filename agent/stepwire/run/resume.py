@@ -75,7 +75,7 @@ def _play_again(slot: EnvSlot, agent: Agent, episode: dict[str, Any], arrays: Ar
             row, action = agent.layout.row(observation), agent.actions.value(stored[:-1])
             if slot.trail.checked and check_of(row, earned) != stored[-1]:
                 return False
-            slot.trail.add(agent.actions.locate(action)[1], row, earned)
+            slot.trail.add(agent.actions.row(action), row, earned)
             if age < last:
                 slot.link.send_step(action)
                 observation, reward, terminated, truncated, _ = slot.link.receive()

@@ -1,5 +1,6 @@
 """An environment's place in the run loop."""
 
+import time
 from typing import Any
 
 import gymnasium
@@ -58,7 +59,8 @@ class EnvSlot:
         self.link = env if isinstance(env, RemoteEnv) else DeferredCalls(env)
         inner = getattr(env, "unwrapped", env)
         self.remote = inner if isinstance(inner, RemoteEnv) else None
-        self.real_time = bool(self.remote and self.remote.hello.period)
+        self.period = (self.remote and self.remote.hello.period) or 0.0
+        self.real_time = bool(self.period)
         self.seedable = not self.remote or self.remote.hello.seeding
         self.endpoint = bool(self.remote and not self.remote.launched)
         self.stock = bool(self.remote and EnvSpec.parse(self.remote.source).is_stock)
@@ -75,12 +77,18 @@ class EnvSlot:
         self.trail: Trail | None = None
         self.fault_streak = 0
         self.proven = False
-        self.failing_since = self.back_at = 0.0
+        self.failing_since = self.back_at = self.due = 0.0
 
     @property
     def awaited(self) -> bool:
         """Whether it is gone, and only someone else can bring it back."""
         return bool(self.endpoint and self.remote and self.remote.lost)
+
+    def expect_next(self) -> None:
+        """An observation has come. If it was kept waiting, the next is due by the clock's old grid."""
+        now = time.perf_counter()
+        waited = self.playing and 0 < now - self.due < self.period / 2
+        self.due = (self.due + (now - self.due) / 8 if waited else now) + self.period
 
     def send(self) -> None:
         if self.playing:

@@ -61,9 +61,7 @@ class NRR(Learner):
 
     def new_experience(self, seeds: np.random.Generator) -> Experience:
         settings = self.settings
-        return Experience(
-            self.layout, self.actions.table, settings.gamma, seeds, settings.memory, batchwise=True
-        )
+        return Experience(self.layout, self.actions, settings.gamma, seeds, settings.memory, batchwise=True)
 
     def _new_model(self) -> RewardsNetwork:
         return self.model_class(self.layout, len(self.actions), self.settings, self.seed)

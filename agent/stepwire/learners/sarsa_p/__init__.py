@@ -8,6 +8,7 @@ from stepwire.core.settings import setting
 from stepwire.learners.model_based import ModelLearner
 from stepwire.learners.online import Rule
 from stepwire.learners.sarsa_p.paper import PaperRule
+from stepwire.learners.sarsa_p.probing import ProbingRule
 from stepwire.learners.sarsa_p.trusting import TrustingRule
 from stepwire.learners.settings import PAPER, PAPER_MODEL, STREAMING, ModelSettings
 
@@ -27,6 +28,10 @@ class SarsaPSettings(ModelSettings):
     model_tolerance: float = setting(4.0, "The model error, in usual TD errors, that cuts trust to 1/e.")
     rivalry: float = setting(5.0, "The weight of comparing two actions in the model.", high=1000)
 
+    @classmethod
+    def for_ranges(cls, sensors: int, columns: int) -> Mapping[str, Any]:
+        return {**super().for_ranges(sensors, columns), "horizon": 4, "rivalry": 3.0}
+
 
 class SarsaP(ModelLearner):
     """Sarsa whose target looks ahead through learned transition, reward and termination networks."""
@@ -38,6 +43,7 @@ class SarsaP(ModelLearner):
     def new_rule(self) -> Rule:
         settings = self.settings
         if settings.horizon_schedule == "trust" and settings.horizon > 1:
-            return TrustingRule(self, settings.horizon, settings.model_tolerance, settings.rivalry)
+            rule = ProbingRule if settings.replay and not len(self.actions) else TrustingRule
+            return rule(self, settings.horizon, settings.model_tolerance, settings.rivalry)
         growth = settings.horizon_growth if settings.horizon_schedule == "episodes" else 1.0
         return PaperRule(self, settings.horizon, growth)

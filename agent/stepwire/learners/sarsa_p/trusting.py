@@ -40,7 +40,7 @@ class TrustingRule(PaperRule):
     @compiled
     def update(self, batch: Steps, trace: Trace) -> None:
         self.q.move_toward(batch, self.look_ahead(batch, self.longest))
-        self.check_model(batch)
+        self.check_model(batch, self.real, self.q.before_update)
         self.learn_model(batch)
         if self.compares:
             self.compare_actions(batch)
@@ -66,24 +66,30 @@ class TrustingRule(PaperRule):
         return True
 
     @compiled
-    def check_model(self, batch: Steps) -> None:
-        """Has the model redo the steps that really happened."""
+    def check_model(self, batch: Steps, real: Doubles, values: Doubles) -> None:
+        """Has the model redo the steps that really happened, whose one-step targets and values are given."""
         for i in range(len(batch.choices)):
             self.imagined.put(i, batch, i)
         self.model.predict(self.imagined)
-        copy(self.imagined.next_choices, batch.next_choices)
-        self.trust.compare(self.one_step_targets(self.imagined), self.real, self.q.before_update)
+        for i in range(len(batch.choices)):
+            self.imagined.next_choices[i] = batch.next_choices[i]
+            copy(self.imagined.next_actions[i], batch.next_actions[i])
+        self.trust.compare(self.one_step_targets(self.imagined), real, values)
+
+    @compiled
+    def roll_out_pairs(self) -> Doubles:
+        self.model.predict(self.gaps.steps)
+        self.trust.estimate()
+        copy(self.gaps.trusts, self.trust.degrees)
+        return self.look_ahead(self.gaps.steps, self.longest - 1)
 
     @compiled
     def compare_actions(self, batch: Steps) -> None:
         gaps, reach = self.gaps, self.reach
         gaps.draw(batch, self.exploration)
-        self.model.predict(gaps.steps)
-        self.trust.estimate()
-        copy(gaps.trusts, self.trust.degrees)
-        returns = self.look_ahead(gaps.steps, self.longest - 1)
+        returns = self.roll_out_pairs()
         self.reach = reach
         # Where successors are drawn, a limit would hide rare outcomes that count toward the mean.
         limit = np.inf if self.model.outcomes.discrete else LARGEST_GAP_ERROR * self.trust.usual_error
-        values = self.q.network.chosen(gaps.steps.states, gaps.steps.choices)
+        values = self.q.network.chosen(gaps.steps.states, gaps.steps.choices, gaps.steps.actions)
         self.q.reduce(gaps.gap_errors(values, self.q.scale, returns, limit))
