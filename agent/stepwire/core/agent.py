@@ -36,8 +36,9 @@ class Stream(Protocol):
     `start` and `act` raise BadStep for a faulty observation, reward or mask, and abandon the episode.
     """
 
-    row: NDArray[np.float64]
-    """The latest observation."""
+    @property
+    def row(self) -> NDArray[np.float64]:
+        """The latest observation."""
 
     def start(self, observation: Any, info: Info = None) -> Any:
         """Begins an episode, abandoning any that is under way, and returns its first action."""

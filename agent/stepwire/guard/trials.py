@@ -7,6 +7,7 @@ from typing import Any, Literal
 import msgspec
 import numpy as np
 from gymnasium.spaces import Box, Space
+from numpy.typing import NDArray
 
 from stepwire.core.agent import Info
 from stepwire.core.checkpoint import Arrays, Checkpoint, nested, part
@@ -63,7 +64,6 @@ class Trials:
     def __init__(self, agent: Learner, declared: Space[Any]) -> None:
         self.contest: Contest[Checkpoint] = Contest(REMEMBERED_SCORES)
         self._agent, self._learner = agent, agent.stream(declared)
-        self.row = self._learner.row
         self._deputy = agent.frozen(replay=False)
         # It sees only what the learner has accepted, so it is held to no bounds.
         self._deputy_stream = self._deputy.stream(Box(-math.inf, math.inf, (agent.layout.size,)))
@@ -71,6 +71,10 @@ class Trials:
         self._turn, self._schedule = Turn(), Schedule()
         self._action: Any = None
         self._over = self._void = self._unreviewed = False
+
+    @property
+    def row(self) -> NDArray[np.float64]:
+        return self._learner.row
 
     def standing(self) -> Checkpoint | None:
         """A score lapses unless the next few turns confirm it."""
@@ -94,7 +98,7 @@ class Trials:
         if turn.role and turn.began:
             self._action = action = self._deputy_stream.act(observation, reward, terminated, truncated, info)
         elif turn.role and action is not None:
-            self._action = action = self._deputy_stream.start(observation, info)
+            self._action = action = self._deputy_stream.start(observation, info, after=self._learner)
             turn.began = turn.midway = True
             reward, turn.steps = 0.0, -1
         else:

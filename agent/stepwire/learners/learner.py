@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from stepwire.compiled.struct import Doubles
-from stepwire.core.agent import Agent, Stream
+from stepwire.core.agent import Agent
 from stepwire.core.checkpoint import Arrays
 from stepwire.core.rows import RowLayout
 from stepwire.learners.attributes import restore_attributes, state_of_attributes
@@ -18,6 +18,7 @@ from stepwire.learners.pace import Pace
 from stepwire.learners.stream import LearnerStream
 from stepwire.parts.experience import Experience
 from stepwire.parts.exploration import EpsilonGreedy
+from stepwire.parts.history import History
 from stepwire.parts.intake import Intake
 from stepwire.parts.steps import Steps
 from stepwire.parts.task import Task
@@ -44,7 +45,7 @@ class Learner(Agent):
         super().__init__(observation_space, action_space, **keywords)
         seeds = np.random.default_rng(self.seed)
         experience = self.new_experience(seeds)
-        self.task = Task(self.layout, self.actions, experience, seeds)
+        self.task = Task(self.layout, self.actions, History(self.layout, self.actions), experience, seeds)
         self._unsaved = set(vars(self))
         self.experience = experience
         self.exploration = EpsilonGreedy(self.task, self.settings.epsilon)
@@ -130,7 +131,7 @@ class Learner(Agent):
 
     def values(self, observation: Any, actions: Sequence[Any] | None = None) -> Doubles:
         """Q for each of these actions; by default for each of `self.actions.listed`."""
-        row = self.layout.row(observation)
+        row = self.task.history.opening(self.layout.row(observation))
         if actions is None:
             return self.values_at(row)
         located = [self.actions.locate(action) for action in actions]
@@ -142,12 +143,19 @@ class Learner(Agent):
     def _values_of(self, row: Doubles, located: list[tuple[Any, Doubles]]) -> Doubles:
         return np.asarray(self.values_at(row), np.float64)[[number for number, _ in located]]
 
-    def stream(self, declared: spaces.Space[Any] | None = None) -> Stream:
-        intake = Intake(self.task, None if declared is None else RowLayout(narrowed(declared, [])[0]))
+    def stream(self, declared: spaces.Space[Any] | None = None) -> LearnerStream:
+        return LearnerStream(self, None if declared is None else RowLayout(narrowed(declared, [])[0]))
+
+    def new_episode(self, declared: RowLayout | None) -> tuple[Episode, Pace | None]:
+        """For a stream. It fits the present `task`."""
+        intake = Intake(self.task, declared)
         if len(self.actions):
-            return LearnerStream(self, Episode(intake, self.exploration, self._rule()), self._pace)
-        episode = RangedEpisode(intake, Wandering(self.task, self.exploration), self._rule())
-        return LearnerStream(self, episode, self._pace)
+            return Episode(intake, self.exploration, self._rule()), self._pace
+        return RangedEpisode(intake, Wandering(self.task, self.exploration), self._rule()), self._pace
+
+    def tend(self, until: float) -> None:
+        """Does what compiled code has asked for, by that time if it can."""
+        self.experience.tend(self.sensor_labels)
 
     def rehearse(self) -> None:
         """Has a copy take a few made-up steps, so that all is compiled and loaded before a clock runs."""

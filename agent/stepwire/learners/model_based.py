@@ -51,6 +51,9 @@ class ModelLearner(OnlineLearner):
     settings: ModelSettings
     rule: ModelRule
 
+    def _reviewed_model(self) -> WorldModel:
+        return self.rule.model
+
     def model_training(self) -> Training:
         return Training(
             self.settings.model_optimiser, self.settings.model_learning_rate, self.settings.averaging
@@ -63,13 +66,13 @@ class ModelLearner(OnlineLearner):
         """
         model, step = self.rule.model, self.task.batch(1)
         rows, (rewards, continues) = np.zeros((len(actions), self.layout.size)), np.zeros((2, len(actions)))
-        step.states[0] = self.layout.row(observation)
+        step.states[0] = self.task.history.opening(self.layout.row(observation))
         random_state = model.random.state()
         for t, action in enumerate(actions):
             choice, step.actions[0] = self.actions.locate(action)
             step.choices[0] = choice or 0
             model.predict(step)
-            step.states[0] = rows[t] = step.successors[0]
+            step.states[0], rows[t] = step.successors[0], step.successors[0, : self.layout.size]
             rewards[t], continues[t] = step.rewards[0] + self.experience.units.wage, step.continues[0]
         # Looking must not change the course of the run.
         model.random.restore(random_state)

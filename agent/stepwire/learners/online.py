@@ -2,23 +2,30 @@
 
 import logging
 from abc import abstractmethod
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from stepwire.compiled.struct import Doubles, Struct, compiled
+from stepwire.core.checkpoint import Arrays
+from stepwire.learners.attributes import restore_attributes, state_of_attributes
 from stepwire.learners.drills import Drills
-from stepwire.learners.pace import Drill, Pace
-from stepwire.parts.critic import Critic
-from stepwire.parts.predictor import Training
 from stepwire.learners.learner import Learner
+from stepwire.learners.pace import Drill, Pace
+from stepwire.learners.remembering import Reviewer, fixed_lengths, next_review, widened
 from stepwire.learners.settings import OnlineSettings
+from stepwire.parts.critic import Critic
 from stepwire.parts.experience import Experience
 from stepwire.parts.exploration import EpsilonGreedy
+from stepwire.parts.history import History, Lengths
+from stepwire.parts.predictor import Training
+from stepwire.parts.review import WIDEST, Review
 from stepwire.parts.steps import Steps
 from stepwire.parts.traces import Trace
 from stepwire.parts.values import ValueFunction
+from stepwire.parts.world_model import WorldModel
 from stepwire_protocol.errors import UsageError
 
 
@@ -81,6 +88,10 @@ class OnlineLearner(Learner):
 
     def build(self) -> None:
         settings = self.settings
+        if settings.history and not self.task.history.length:
+            self._take_lengths(fixed_lengths(settings.history, self.task))
+        self.history = self.task.history
+        self.reviewer = vars(self).get("reviewer") or Reviewer()
         if settings.network == "custom" and not self.network_factory:
             raise UsageError(
                 "This agent has a network of your own. Pass its factory again: network=factory, "
@@ -102,6 +113,60 @@ class OnlineLearner(Learner):
             self.drills = Drills(self.task, self.rule, self.q, settings.span, settings.curiosity)
         if cause := self.rule.interpreted_for:
             _say_once(f"{self.algo} runs interpreted, and so far slower: {cause}, cannot be compiled.")
+        self._plan_review()
+
+    def _take_lengths(self, lengths: Lengths) -> None:
+        self.task = replace(self.task, history=History(self.layout, self.actions, lengths))
+        vars(self).pop("_pace", None)
+
+    def _reviewed_model(self) -> WorldModel | None:
+        return None
+
+    def _chooses_history(self) -> bool:
+        settings = self.settings
+        able = settings.is_plain and settings.replay > 0 and self._rule() is not self
+        return able and settings.history is None and self._reviewed_model() is not None
+
+    def _plan_review(self) -> None:
+        reviews = (self._chooses_history() and self.history.block <= WIDEST) or self.history.lengths[0]
+        self.experience.review_at = next_review(self.steps) if reviews else 2**62
+
+    def tend(self, until: float) -> None:
+        super().tend(until)
+        if self.steps < self.experience.review_at or not self.learning:
+            return
+        model = self._reviewed_model() if self._chooses_history() else None
+        if found := self.reviewer.findings(self.task, model, self.settings.rows, until):
+            present = Lengths(*self.history.lengths.tolist())
+            lengths = self.reviewer.lengths(present, found) if model else present
+            if lengths != present:
+                self._grow(lengths)
+            found.apply_to(self.history)
+            self._plan_review()
+
+    def _grow(self, lengths: Lengths) -> None:
+        """Builds all parts anew, with more inputs, and hands them what has been learned."""
+        apart, before = self._unsaved | {"experience", "history"}, self.task.encoder().part_widths
+        learned = state_of_attributes(self, apart)
+        self._take_lengths(lengths)
+        self.build()
+        fresh, after = state_of_attributes(self, apart), self.task.encoder().part_widths
+        restore_attributes(self, apart, widened(learned, fresh, before, after))
+
+    def take_state(self, state: Arrays) -> None:
+        lengths = Lengths(*map(int, state.get("history.lengths", (0, 0))))
+        if min(lengths) < 0 or (self.settings.history is not None and lengths.shown != self.settings.history):
+            raise ValueError("it has another history")
+        if lengths != tuple(self.history.lengths):
+            self._take_lengths(lengths)
+            self.build()
+        super().take_state(state)
+        self._plan_review()
+
+    def rehearse(self) -> None:
+        super().rehearse()
+        if self.learning and self.experience.review_at < 2**62:
+            Review(self.task, self._reviewed_model(), self.settings.rows).rehearse()
 
     @classmethod
     def takes_ranges(cls) -> bool:
@@ -136,7 +201,7 @@ class OnlineLearner(Learner):
         return self.rule.new_trace()
 
     def diagnostics(self) -> dict[str, float]:
-        return super().diagnostics() | self.rule.diagnostics()
+        return super().diagnostics() | self.rule.diagnostics() | {"history": self.history.length}
 
     def _rule(self) -> Any:
         own = (

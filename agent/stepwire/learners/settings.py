@@ -48,6 +48,7 @@ class OnlineSettings(Settings):
         100, "The greedy policy's weights are averaged over this many steps.", low=1, high=1e9
     )
 
+    history: int | None = setting(None, "Past steps that the learner sees; none lets it choose.", high=1024)
     weight_decay: float = setting(0.0, "Each update shrinks the weights by this times the rate.", high=10)
     updates: int = setting(0, "Further updates of critic and actor after each step.", high=1000)
     span: int = setting(3, "Stored steps in a row that make the target of such an update.", low=1, high=1000)
@@ -77,10 +78,12 @@ class OnlineSettings(Settings):
         if str(given.get("network")).lower() == "table" and preset != "paper":
             given = {**TABLE, **given}
         settings = super().resolve(preset, given, defaults)
-        # These have an output for each action, or are the paper's.
-        if settings.action_bins is None and (settings.network, settings.architecture) != ("mlp", "modern"):
-            return replace(settings, action_bins=BINS)
-        return settings
+        return settings if settings.is_plain or settings.action_bins else replace(settings, action_bins=BINS)
+
+    @property
+    def is_plain(self) -> bool:
+        """Any other network takes only the observation, and needs a list of actions."""
+        return (self.network, self.architecture) == ("mlp", "modern")
 
     @property
     def rows(self) -> int:
@@ -93,6 +96,8 @@ class OnlineSettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.history and not self.is_plain:
+            raise UsageError("A history needs network=mlp and architecture=modern.")
         if self.network == "table" and self.optimiser != "sgd":
             raise UsageError(f"A table learns with optimiser=sgd, not {self.optimiser}.")
 

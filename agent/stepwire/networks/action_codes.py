@@ -18,7 +18,7 @@ class ActionCodes(Struct):
         self.low, self.high, self.whole = layout.low, layout.high, layout.whole
 
     @compiled
-    def encode(self, action: Doubles, out: Floats) -> None:
+    def encode(self, action: Doubles, out: Floats | Doubles) -> None:
         for k in range(self.width):
             apart = action[self.columns[k]] - self.centres[k]
             out[k] = apart * self.gains[k] if self.gains[k] else int(apart == 0)

@@ -1,14 +1,24 @@
 """From rows of raw observations to a network's inputs, and from a model's outputs back."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from stepwire.compiled.arrays import exponential, sigmoid
+from stepwire.compiled.arrays import copy, exponential, sigmoid
 from stepwire.compiled.random import Random
 from stepwire.compiled.struct import Doubles, Floats, Struct, compiled
 from stepwire.core.rows import RowLayout
 from stepwire.networks.scaling import Scaling
 
 CLIP = 10.0
+
+
+class Past(NamedTuple):
+    """What follows the observation in a row: inputs to take as they are, and blocks of past steps."""
+
+    features: int = 0
+    shown: int = 0
+    block: int = 0
 
 
 class Encoder(Struct):
@@ -18,16 +28,20 @@ class Encoder(Struct):
     Without `one_hot`, categories and flags are columns like any other.
     """
 
-    def __init__(self, layout: RowLayout, scaling: Scaling | None, one_hot: bool = True) -> None:
+    def __init__(
+        self, layout: RowLayout, scaling: Scaling | None, one_hot: bool = True, past: Past = Past()
+    ) -> None:  # noqa: B008
         self.categories = layout.categories * one_hot
         self.flags = layout.flags & one_hot
         self.measured = (self.categories == 0) & ~self.flags
         self.starts = np.concatenate([[0], np.cumsum(np.maximum(self.categories, 1))])
-        self.width = int(self.starts[-1])
+        self.sensors, self.present = layout.size, int(self.starts[-1])
+        self.features, self.shown, self.block = past
+        self.width = self.present + past.features + past.shown * (self.present + past.block - layout.size)
         self.has_categories = bool(self.categories.any())
         self.discrete = not self.measured.all()
         # Whether encoded rows are long and mostly zero.
-        self.sparse = bool(self.width > 64 + 8 * self.measured.sum())
+        self.sparse = bool(self.present > 64 + 8 * self.measured.sum())
         self.adaptive = scaling is not None
         self.clip = CLIP if scaling else np.inf
         span = layout.high - layout.low
@@ -35,15 +49,29 @@ class Encoder(Struct):
         self.shift = scaling.shift if scaling else np.where(bounded | ~self.measured, layout.low, 0)
         self.gain = scaling.gain if scaling else 1 / np.where(bounded, span, 1)
 
+    @property
+    def part_widths(self) -> list[int]:
+        return [self.present, self.features, self.width - self.present - self.features]
+
     @compiled
     def encode(self, row: Doubles, out: Floats) -> None:
         """Fills the first `width` entries of `out`."""
+        self.encode_observation(row[: self.sensors], out)
+        source, target = self.sensors + self.features, self.present + self.features
+        copy(out[self.present :], row[self.sensors : source])
+        for _ in range(self.shown):
+            self.encode_observation(row[source : source + self.sensors], out[target:])
+            copy(out[target + self.present :], row[source + self.sensors : source + self.block])
+            source, target = source + self.block, target + self.present + self.block - self.sensors
+
+    @compiled
+    def encode_observation(self, row: Doubles, out: Floats) -> None:
         shift, gain, clip = self.shift, self.gain, self.clip
         if not self.has_categories:
             for j in range(len(row)):
                 out[j] = min(max((row[j] - shift[j]) * gain[j], -clip), clip)
             return
-        out[: self.width] = 0
+        out[: self.present] = 0
         for j in range(len(row)):
             x = (row[j] - shift[j]) * gain[j]
             if self.categories[j] == 0:

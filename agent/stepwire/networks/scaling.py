@@ -150,7 +150,7 @@ class Scaling(Struct):
     @compiled
     def shows_code(self, row: Doubles) -> bool:
         """Whether the row holds one of the `codes`."""
-        for j in range(len(row) if self.had_outliers else 0):
+        for j in range(len(self.shift) if self.had_outliers else 0):
             if self.outliers[j] and abs(row[j] - self.shift[j]) * self.gain[j] > FAR:
                 for g in range(1, GROUPS):
                     if self.groups[g, SQUARES, j] == 0 and self.groups[g, MEAN, j] == row[j]:

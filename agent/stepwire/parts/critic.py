@@ -3,7 +3,6 @@
 import numpy as np
 
 from stepwire.compiled.struct import Doubles, compiled
-from stepwire.networks.encoder import Encoder
 from stepwire.networks.mlp_critic import MlpCritic
 from stepwire.parts.actor import Actor
 from stepwire.parts.exploration import EpsilonGreedy
@@ -26,7 +25,7 @@ class Critic(Values):
     def __init__(
         self, task: Task, hidden: tuple[int, ...], rows: int, training: Training, smoothness: float
     ) -> None:
-        encoder, even = Encoder(task.layout, task.experience.scaling), rows + rows % 2
+        encoder, even = task.encoder(), rows + rows % 2
         self.actor = actor = Actor(task, encoder, hidden, even, training, smoothness)
         super().__init__(
             task,

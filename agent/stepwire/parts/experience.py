@@ -7,7 +7,7 @@ import numpy as np
 
 from stepwire.compiled.arrays import copy
 from stepwire.compiled.random import Random
-from stepwire.compiled.struct import Doubles, Struct, check_indices, compiled
+from stepwire.compiled.struct import Doubles, Flags, Integers, Struct, check_indices, compiled
 from stepwire.core.actions import Actions
 from stepwire.core.checkpoint import Arrays
 from stepwire.core.rows import RowLayout
@@ -49,6 +49,8 @@ class Experience(Struct):
         self.replay = Replay(layout, actions, capacity, 2**62 if batchwise else REPLAY_BYTES)
         self.random = Random(seeds)
         self.steps = self.episodes = 0
+        self.review_at = 2**62
+        """From this step on, the learner has work to do that compiled code cannot."""
 
     def restore(self, arrays: Arrays) -> None:
         check_indices("a counter", [int(arrays["steps"]), int(arrays["episodes"])], 2**62)
@@ -100,6 +102,17 @@ class Experience(Struct):
                     if not (glitched and self.adaptive):
                         break
             batch.next_choices[i] = UNDECIDED
+        batch.summarise(max(first, 0))
+
+    @compiled
+    def survey(self, batch: Steps, places: Integers, found: Flags) -> None:
+        """Fills rows with the steps at these places of the replay, and flags those that are there."""
+        self.check_fits(batch)
+        for i in range(len(batch.choices)):
+            inside = i < len(places) and self.replay.first <= places[i] < self.replay.end
+            found[i] = inside and self.replay.recall(places[i], batch, i)
+            self.believe(batch, i)
+        batch.summarise(0)
 
     @compiled
     def lengthen(self, batch: Steps, row: int, place: int, steps: int) -> None:
@@ -115,6 +128,7 @@ class Experience(Struct):
             batch.continues[row] = discount * numbers[CONTINUES]
         if steps:
             replay.read_observation(place, batch.successors[row])
+            replay.recall_past(place, batch.history, batch.successors[row])
             copy(batch.allowed[row], replay.allowed_at(place))
 
     @compiled
@@ -128,6 +142,6 @@ class Experience(Struct):
     @compiled
     def check_fits(self, batch: Steps) -> None:
         replay = self.replay
-        widths = batch.states.shape[1], batch.allowed.shape[1], ACTION + batch.actions.shape[1]
+        widths = batch.history.sensors, batch.allowed.shape[1], ACTION + batch.actions.shape[1]
         if widths != (replay.columns, replay.flag_count, replay.numbers):
             raise ValueError("The batch was made for another task")

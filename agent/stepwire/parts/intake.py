@@ -29,12 +29,18 @@ class Intake(Struct):
         self.flag_ends, self.slack = task.actions.flag_ends, task.actions.slack
         self.applied = np.zeros(task.actions.layout.size)
         self.running = self.overridden = False
+        self.inherits = False
+        """Whether the next episode takes over in the middle of another, whose past is in place."""
         self.age, self.link, self.discounted_sum = 0, NOWHERE, 0.0
 
     @compiled
     def begin(self) -> int:
         self.age, self.link, self.discounted_sum = 0, NOWHERE, 0.0
-        return self.arrive(False)
+        verdict = self.arrive(False)
+        if not self.inherits:
+            self.forget()
+        self.inherits = False
+        return verdict
 
     @compiled
     def take(self, reward: float, terminated: bool, truncated: bool, applied: int) -> int:
@@ -54,7 +60,17 @@ class Intake(Struct):
         elif applied == UNKNOWN:
             self.link = NOWHERE
         step.rewards[0], step.continues[0] = reward, 0 if terminated else 1
-        return self.arrive(terminated or truncated)
+        verdict = self.arrive(terminated or truncated)
+        if applied == UNKNOWN:
+            self.forget()
+        else:
+            step.remember()
+        return verdict
+
+    @compiled
+    def forget(self) -> None:
+        self.step.history.complete(self.step.successors[0], 0)
+        self.step.history.summarise(self.step.successors)
 
     @compiled
     def arrive(self, over: bool) -> int:
@@ -83,7 +99,7 @@ class Intake(Struct):
     def keep(self) -> None:
         """Adds the step to the learner's experience, and leaves it with the reward that is believed."""
         experience, step = self.experience, self.step
-        experience.scaling.follow(step.states[0])
+        experience.scaling.follow(step.states[0, : len(self.incoming)])
         reward, terminal = float(step.rewards[0]), bool(step.continues[0] == 0)
         self.discounted_sum = experience.units.add_reward(reward, terminal, self.age, self.discounted_sum)
         self.link = experience.replay.add(step, self.link, self.scratch)
@@ -93,8 +109,9 @@ class Intake(Struct):
 
     @compiled
     def needs_tending(self, learning: bool) -> bool:
-        """Whether there is something to do that compiled code cannot: make room, or report an outlier."""
+        """Whether there is something to do that compiled code cannot: make room, report, or review."""
         experience = self.experience
         if not learning:
             experience.scaling.watch(self.incoming)
-        return experience.replay.wants_room or experience.scaling.news or experience.units.kinds.news
+        news = experience.scaling.news or experience.units.kinds.news
+        return news or experience.replay.wants_room or (learning and experience.steps >= experience.review_at)

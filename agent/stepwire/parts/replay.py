@@ -10,6 +10,7 @@ from stepwire.compiled.struct import Doubles, Flags, Struct, check_indices, comp
 from stepwire.core.actions import Actions
 from stepwire.core.checkpoint import Arrays, Joined
 from stepwire.core.rows import RowLayout
+from stepwire.parts.history import History
 from stepwire.parts.steps import Steps
 
 BLOCK_BYTES = 2**22
@@ -81,7 +82,7 @@ class Replay(Struct):
 
     @compiled
     def append(self, row: Doubles) -> None:
-        start = self.address(self.end) + 8 * self.numbers
+        start, row = self.address(self.end) + 8 * self.numbers, row[: self.columns]
         if self.reading_bytes == 1:
             copy(vector_at(start, self.columns, np.uint8), row)
         elif self.reading_bytes == 4:
@@ -126,7 +127,7 @@ class Replay(Struct):
 
     @compiled
     def recall(self, place: int, batch: Steps, row: int) -> bool:
-        """False if that record has no step, or the step's beginning has been dropped."""
+        """False if that record has no step, or the step's beginning has been dropped. It leaves no summary."""
         numbers = self.numbers_at(place)
         if not 0 < numbers[BACK] <= place - self.first:
             return False
@@ -136,7 +137,25 @@ class Replay(Struct):
         copy(batch.allowed[row], self.allowed_at(place))
         batch.choices[row], batch.rewards[row] = numbers[CHOICE], numbers[REWARD]
         batch.continues[row] = numbers[CONTINUES]
+        if batch.history.length:
+            self.recall_past(place - int(numbers[BACK]), batch.history, batch.states[row])
+            batch.history.advance(batch.states[row], batch.actions[row], batch.successors[row])
         return True
+
+    @compiled
+    def recall_past(self, place: int, history: History, row: Doubles) -> None:
+        """Fills in what follows that record's observation in a row. The links end where its episode began."""
+        filled = 0
+        while filled < history.length:
+            numbers = self.numbers_at(place)
+            if not 0 < numbers[BACK] <= place - self.first:
+                break
+            place -= int(numbers[BACK])
+            block = history.block_of(row, filled)
+            self.read_observation(place, block)
+            history.codes.encode(numbers[ACTION:], block[self.columns :])
+            filled += 1
+        history.complete(row, filled)
 
     @compiled
     def after(self, place: int) -> int:

@@ -6,6 +6,7 @@ from stepwire.compiled.arrays import copy
 from stepwire.compiled.struct import Struct, check_indices, compiled
 from stepwire.core.actions import Actions
 from stepwire.core.checkpoint import Arrays
+from stepwire.parts.history import History
 
 UNDECIDED = -1
 
@@ -22,9 +23,10 @@ class Steps(Struct):
         "continues",
     )  # fmt: skip
 
-    def __init__(self, rows: int, columns: int, actions: Actions) -> None:
+    def __init__(self, rows: int, history: History, actions: Actions) -> None:
+        self.history = history
         self.table = table = actions.table
-        self.states, self.successors = np.zeros((2, rows, columns))
+        self.states, self.successors = np.zeros((2, rows, history.width))
         self.actions = np.zeros((rows, table.shape[1]))
         self.next_actions = np.zeros((rows, 0 if len(table) else table.shape[1]))
         self.choices, self.next_choices = np.zeros((2, rows), np.int64)
@@ -55,6 +57,18 @@ class Steps(Struct):
         copy(self.states[row], earlier.successors[earlier_row])
         self.choices[row] = choice = earlier.next_choices[earlier_row]
         copy(self.actions[row], self.table[choice] if len(self.table) else earlier.next_actions[earlier_row])
+
+    @compiled
+    def remember(self) -> None:
+        """Once the observations of s′ are in place, fills in their past."""
+        for i in range(len(self.choices) if self.history.length else 0):
+            self.history.advance(self.states[i], self.actions[i], self.successors[i])
+        self.history.summarise(self.successors)
+
+    @compiled
+    def summarise(self, first: int) -> None:
+        self.history.summarise(self.states[first:])
+        self.history.summarise(self.successors[first:])
 
     @compiled
     def continue_from(self, earlier: "Steps") -> None:

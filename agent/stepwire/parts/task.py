@@ -6,7 +6,9 @@ import numpy as np
 
 from stepwire.core.actions import Actions
 from stepwire.core.rows import RowLayout
+from stepwire.networks.encoder import Encoder
 from stepwire.parts.experience import Experience
+from stepwire.parts.history import History
 from stepwire.parts.steps import Steps
 
 
@@ -14,9 +16,15 @@ from stepwire.parts.steps import Steps
 class Task:
     layout: RowLayout
     actions: Actions
+    history: History
     experience: Experience
     seeds: np.random.Generator
     """For starting weights and for the seeds of generators. It is not saved, so draw only while building."""
 
     def batch(self, rows: int) -> Steps:
-        return Steps(max(rows, 1), self.layout.size, self.actions)
+        return Steps(max(rows, 1), self.history, self.actions)
+
+    def encoder(self, one_hot: bool = True) -> Encoder:
+        """For the rows of states."""
+        scaling = self.experience.scaling if self.experience.adaptive else None
+        return Encoder(self.layout, scaling, one_hot, self.history.past)

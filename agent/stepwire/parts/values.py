@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from stepwire.compiled.struct import Doubles, Floats, Struct, compiled
-from stepwire.networks.encoder import Encoder
 from stepwire.networks.mlp_values import MlpValues
 from stepwire.networks.network import Network
 from stepwire.networks.table import Table
@@ -41,7 +40,7 @@ class Values(Struct):
         """`new_network` takes a seed. `rows` is the size of the largest batch."""
         self.experience = experience = task.experience
         self.units = experience.units
-        self.columns, self.choice_count = task.layout.size, len(task.actions) or 1
+        self.columns, self.choice_count = task.history.width, len(task.actions) or 1
         seed = int(task.seeds.integers(2**31))
         self.network = self.averaged = new_network(seed)
         self.averaging = training.averaging
@@ -188,7 +187,7 @@ def _new_network(task: Task, kind: Any, hidden: tuple[int, ...], rows: int, seed
     layout, count, adaptive = task.layout, len(task.actions), task.experience.adaptive
     if kind == "table":
         return Table(layout, count, rows)
-    encoder = Encoder(layout, task.experience.scaling if adaptive else None, adaptive or callable(kind))
+    encoder = task.encoder(adaptive or callable(kind))
     if not callable(kind):
         return MlpValues(encoder, count, hidden, not adaptive, rows, np.random.default_rng(seed))
     from stepwire.networks.torch_values import TorchValues

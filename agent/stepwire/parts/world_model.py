@@ -36,7 +36,7 @@ class WorldModel(Struct):
         self.experience, self.pool = task.experience, task.experience.units.pool
         self.modern = modern = task.experience.adaptive
         self.changes = Scaling.of_rows(layout)
-        self.states = Encoder(layout, task.experience.scaling if modern else None, modern)
+        self.states = task.encoder(modern)
         self.outcomes = Encoder(layout, self.changes if modern else None, modern)
         self.relative = (self.outcomes.measured & modern).astype(np.float64)
         self.drawn = np.repeat(~self.outcomes.measured, np.diff(self.outcomes.starts))
@@ -77,6 +77,7 @@ class WorldModel(Struct):
             if self.outcomes.discrete:
                 self.outcomes.encode(outcome, self.encoded)
             self.describe_effect(expected[i], i)
+        steps.remember()
         # Even a slight chance of what has never happened would cost a share of all that follows.
         ordinary = self.pool[COUNT, ORDINARY] > 0
         doubtful = ordinary and self.pool[COUNT, FINAL] > 0
@@ -87,6 +88,20 @@ class WorldModel(Struct):
             for action in range(steps.allowed.shape[1]):
                 steps.allowed[i, action] = not self.masked or logits[i, 1 + action] > 0
         self.reward.predict(steps)
+
+    @compiled
+    def appraise(self, steps: Steps, actual: Doubles, expected: Doubles) -> None:
+        """Fills in each step's encoded outcome and then its reward: as they were, and as the model expects."""
+        outcomes = self.expected_outcomes(self.transition.averaged, steps)
+        for i in range(len(outcomes)):
+            self.outcomes.encode(self.outcome_of(steps, i), self.encoded)
+            self.describe_effect(outcomes[i], i)
+            copy(actual[i], self.encoded)
+            copy(expected[i], outcomes[i])
+            actual[i, -1] = steps.rewards[i]
+        self.reward.predict(steps)
+        for i in range(len(outcomes)):
+            expected[i, -1] = steps.rewards[i]
 
     @compiled
     def fit_transition(self, steps: Steps) -> float:

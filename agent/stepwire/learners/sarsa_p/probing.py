@@ -1,5 +1,7 @@
 """Sarsa-P where actions are not listed: the look-ahead values actions that were never tried."""
 
+import os
+
 import numpy as np
 
 from stepwire.compiled.arrays import copy
@@ -10,7 +12,6 @@ from stepwire.learners.sarsa_p.trusting import TrustingRule
 from stepwire.parts.critic import Critic
 from stepwire.parts.steps import Steps
 from stepwire.parts.traces import Trace
-import os
 
 SPREAD = float(os.environ.get("SPREAD", 0.3))
 """How far each of two rivals lies from the policy's action, in halves of the range."""
