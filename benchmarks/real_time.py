@@ -16,9 +16,12 @@ from benchmarks.running import running, status_when
 from stepwire.run.control_socket import ask
 from stepwire.run.latency import Latencies
 
+TASKS = {"CartPole-v1": 0, "Pendulum-v1": [0.0], "LunarLanderContinuous-v3": [0.0, 0.0]}
+
 
 class DoNothing:
-    def __init__(self) -> None:
+    def __init__(self, action: Any) -> None:
+        self.action = action
         self.ticks = self.missed = 0
         self.latencies = Latencies()
 
@@ -28,7 +31,7 @@ class DoNothing:
             env.reset()
             deadline = time.monotonic() + seconds
             while time.monotonic() < deadline:
-                _, _, terminated, truncated, info = env.step(0)
+                _, _, terminated, truncated, info = env.step(self.action)
                 self.ticks += info["ticks"]
                 self.missed += info["missed"]
                 self.latencies.add(info["latency"])
@@ -44,21 +47,24 @@ def learn(endpoint: str, run: Path, seconds: float) -> dict[str, Any]:
         return ask(run, {"command": "stop"})
 
 
-def main(folder: Path, seconds: float) -> None:
-    endpoint, idle = f"ipc://{folder}/plant", DoNothing()
-    with running("serve", "CartPole-v1", "--bind", endpoint, "--period", "1ms", "--fallback", 0):
+def main(folder: Path, task: str, fallback: Any, seconds: float) -> None:
+    endpoint, idle = f"ipc://{folder}/plant", DoNothing(fallback)
+    with running("serve", task, "--bind", endpoint, "--period", "1ms", "--fallback", fallback):
         idle.control(endpoint, seconds / 2)
         status = learn(endpoint, folder / "run", seconds)
         idle.control(endpoint, seconds / 2)
     baseline = {"ticks": idle.ticks, "missed": idle.missed, **idle.latencies.summary()}
     for name, each in (("Sarsa-P", status), ("doing nothing", baseline)):
         print(
-            f"{name:<14} p50 {each['latency_p50_us']:>4} µs, p99 {each['latency_p99_us']:>4} µs, "
+            f"{task} {name:<14} p50 {each['latency_p50_us']:>4} µs, p99 {each['latency_p99_us']:>4} µs, "
             f"missed {each['missed']} of {each['ticks']:,} ({each['missed'] / each['ticks']:.3%})"
         )
-    print(f"Sarsa-P's recent return: {status['return']:.0f}")
+    print(
+        f"Sarsa-P's recent return: {status['return']:.0f}, after {status['diagnostics']['value_updates']:,.0f} updates"
+    )
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch), float(sys.argv[1]) if sys.argv[1:] else 60)
+    for task, fallback in TASKS.items():
+        with tempfile.TemporaryDirectory() as scratch:
+            main(Path(scratch), task, fallback, float(sys.argv[1]) if sys.argv[1:] else 60)

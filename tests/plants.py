@@ -7,6 +7,8 @@ import numpy as np
 from gymnasium import spaces
 
 import stepwire
+from stepwire.core.actions import value_counts
+from stepwire.core.rows import RowLayout
 
 
 class Sign(gymnasium.Env):
@@ -89,3 +91,75 @@ def fitted(env, rows, learner=None, seed=0):
     agent = (learner or stepwire.NRR)(env.observation_space, env.action_space, seed=seed)
     agent.fit(*steps, terminated=terminated, episodes=episodes)
     return agent
+
+
+class Aim(gymnasium.Env):
+    """Shows a goal within each column's bounds, and pays for coming near it. An episode is one step.
+
+    With `masked`, half of the goals' discrete values are forbidden.
+    """
+
+    def __init__(self, action_space, masked=False):
+        self.action_space, self.masked = action_space, masked
+        self.layout = RowLayout(action_space)
+        self.observation_space = spaces.Box(0, 1, (1,))
+        self.span = np.maximum(self.layout.high - self.layout.low, 1e-30)
+        self.counts = value_counts(self.layout)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.goal = self.np_random.uniform()
+        self.mask = [
+            np.int8(np.arange(count) != self.np_random.integers(count)) for count in self.counts if count
+        ]
+        return np.float32([self.goal]), {"action_mask": self.mask} if self.masked else {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        row = self.layout.row(action)
+        if self.masked:
+            values = (row - self.layout.low)[self.counts > 0].astype(int)
+            assert all(flags[value] for flags, value in zip(self.mask, values, strict=True))
+        misses = np.abs((row - self.layout.low) / self.span - self.goal)[self.layout.high > self.layout.low]
+        return np.float32([self.goal]), -float(misses.mean()), True, False, {}
+
+
+class LateSign(gymnasium.Env):
+    """Shows −1 or 1 at random, and pays for the action that matches the sign of `delay` steps before."""
+
+    observation_space, action_space = spaces.Discrete(2), spaces.Discrete(2)
+
+    def __init__(self, delay):
+        self.delay = delay
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.signs = [int(self.np_random.integers(2))]
+        return self.signs[-1], {}
+
+    def step(self, action):
+        reward = float(len(self.signs) > self.delay and action == self.signs[-1 - self.delay])
+        self.signs.append(int(self.np_random.integers(2)))
+        return self.signs[-1], reward, False, len(self.signs) > 100, {}
+
+
+class LateTank(gymnasium.Env):
+    """A level follows its valve `delay` steps late, and should be at the set point. Both are shown."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (2,), np.float64)
+
+    def __init__(self, delay, continuous=False, offset=0.0):
+        self.delay, self.offset = delay, offset
+        self.action_space = spaces.Box(0, 2, (1,)) if continuous else spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.level, self.goal = self.np_random.uniform(0.3, 1.7, 2)
+        self.age, self.pipe = 0, [1.0] * self.delay
+        return np.array([self.level, self.goal]) + self.offset, {}
+
+    def step(self, action):
+        self.pipe.append(float(np.ravel(action)[0]))
+        self.age, self.level = self.age + 1, self.level + 0.2 * (self.pipe.pop(0) - self.level)
+        seen = np.array([self.level, self.goal]) + self.offset
+        return seen, -abs(self.level - self.goal), False, self.age == 100, {}

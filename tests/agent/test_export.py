@@ -15,6 +15,7 @@ import stepwire
 from stepwire.export import export_onnx
 from stepwire.learners import registry
 from stepwire_protocol.errors import StepwireError
+from tests.plants import LateTank
 
 # Far from zero and unlike in scale, so that a graph without the normalisation cannot agree.
 SENSORS = spaces.Box(np.float32([900, -0.01, -5]), np.float32([1100, 0.01, 5]))
@@ -176,3 +177,40 @@ def test_the_command_writes_a_graph_that_names_its_inputs_and_no_local_path(tmp_
     assert json.loads(metadata["observation"]) == agent.sensor_names
     assert json.loads(metadata["actions"]) == [0, 1, 2]
     assert b".py" not in graph
+
+
+@pytest.mark.parametrize(
+    ("actions", "masked"),
+    [
+        (spaces.Box(np.float32([[0, -1e-3]]), np.float32([[100, 1e-3]])), False),
+        (spaces.Dict(gear=spaces.Box(0, 90, (), np.int32), pump=THREE, valve=spaces.Box(2, 3, (2,))), True),
+    ],
+    ids=["box", "mixed"],
+)
+def test_an_actor_is_exported(tmp_path, actions, masked):
+    mask = (lambda chance: some_of(3, chance)) if masked else None
+    agent, chance = trained("sarsa-p", SENSORS, actions, mask, updates=1).frozen(), np.random.default_rng(1)
+    seen, masks = [SENSORS.sample() for _ in range(30)], [some_of(3, chance) for _ in range(30)]
+    inputs = {"observation": np.array(seen)} | ({"action_mask": np.array(masks)} if masked else {})
+    (chosen,) = exported(agent, tmp_path).run(None, inputs)
+    infos = [{"action_mask": each} if masked else None for each in masks]
+    expected = np.array([agent.actions.row(agent.start(*each)) for each in zip(seen, infos, strict=True)])
+    assert chosen.shape == (30, *(actions.shape or (4,)))
+    assert (np.abs(chosen.reshape(30, -1) - expected) <= 1e-4 * np.ptp(expected, axis=0) + 1e-6).all()
+
+
+@pytest.mark.parametrize(("continuous", "history"), [(False, None), (True, 3)])
+def test_a_history_is_carried_as_the_state(tmp_path, continuous, history):
+    env = LateTank(2, continuous, offset=1e6)
+    agent = stepwire.SarsaP(env.observation_space, env.action_space, seed=0, history=history, updates=1)
+    stepwire.train(agent, env, steps=1600)
+    session, policy = exported(agent, tmp_path), agent.frozen()
+    observation, _ = env.reset(seed=5)
+    action, state = policy.start(observation), np.zeros((1, session.get_inputs()[1].shape[1]))
+    for _ in range(40):
+        chosen, state = session.run(
+            ["action", "next_state"], {"observation": observation[None], "state": state}
+        )
+        np.testing.assert_allclose(chosen[0], action, atol=2e-3)
+        observation, *outcome = env.step(action)
+        action = policy.step(observation, *outcome)

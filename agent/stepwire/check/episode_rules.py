@@ -118,8 +118,8 @@ def masks(probe: Probe) -> None:
     count = f"each of the {space.n} actions" if isinstance(space, spaces.Discrete) else "each value"
     for place, reply in masked:
         with _blaming(place, f"Send 0 or 1 for {count}."):
-            allowed = probe.allowed(probe.mask_of(reply))
-        if not allowed.size and not Episode([reply]).over:
+            allowed = probe.allowed_action(probe.mask_of(reply))
+        if allowed is None and not Episode([reply]).over:
             raise Broken(f"{place}: action_mask allows nothing. Allow an action, or end the episode.")
 
 

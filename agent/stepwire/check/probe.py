@@ -14,10 +14,11 @@ from stepwire.check.values import require_text_keys, shown
 from stepwire.client import Channel, LinkOptions
 from stepwire.client.options import RESET_SECONDS, seconds
 from stepwire.client.replies import ReplyReader
-from stepwire.core.actions import ActionSet
+from stepwire.core.actions import Actions, ActionSet
+from stepwire.core.ranges import ActionRanges, needs_ranges
 from stepwire_protocol.codec import decoder, encoder
 from stepwire_protocol.errors import ProtocolError, SimulatorLost, StepwireError
-from stepwire_protocol.fields import Array, text
+from stepwire_protocol.fields import text
 from stepwire_protocol.messages import Hello, Message, pack, unpack
 
 STEP_TIMEOUT = 10.0
@@ -133,8 +134,9 @@ class Probe:
         return episode.replies[-1]
 
     @cached_property
-    def _actions(self) -> ActionSet:
-        return ActionSet(self.hello.action_space)
+    def _actions(self) -> Actions:
+        space = self.hello.action_space
+        return ActionRanges(space) if needs_ranges(space) else ActionSet(space)
 
     def mask_of(self, reply: Message) -> Any:
         """The mask in `info`, or else in the observation. An ill-formed observation has a rule of its own."""
@@ -146,12 +148,13 @@ class Probe:
                 return [bool(allowed) for allowed in flatten(space["action_mask"], observed)]
         return mask
 
-    def allowed(self, mask: Any) -> Array:
-        """The numbers of the actions that a mask allows, read as the agent reads it."""
-        flags = ReplyReader(self.hello).mask(mask)
-        # A discrete space needs no list of its actions, and may be larger than a learner's list can be.
-        discrete = isinstance(self.hello.action_space, Discrete)
-        return np.flatnonzero(flags if discrete else self._actions.allowed(flags))
+    def allowed_action(self, mask: Any) -> Any:
+        """A random one that a mask allows, read as the agent reads it, or None."""
+        flags, space = ReplyReader(self.hello).mask(mask), self.hello.action_space
+        # A discrete space needs no list of its actions, and may be larger than a learner can take.
+        if isinstance(space, Discrete):
+            return int(space.start + space.np_random.choice(np.flatnonzero(flags))) if flags.any() else None
+        return self._actions.random(self._actions.allowed(flags), space.np_random)
 
     def action(self, episode: Episode) -> Any:
         """A random action that the last mask allows, as it goes on the wire."""
@@ -159,11 +162,8 @@ class Probe:
         action, mask = space.sample(), self.mask_of(episode.replies[-1])
         # An ill-formed mask is for the rule on masks to report.
         with suppress(StepwireError):
-            if mask is not None and (allowed := self.allowed(mask)).size:
-                index = int(space.np_random.choice(allowed))
-                action = (
-                    int(space.start) + index if isinstance(space, Discrete) else self._actions.action(index)
-                )
+            if mask is not None and (allowed := self.allowed_action(mask)) is not None:
+                action = allowed
         return encoder(space, "action", lists=True)(action)
 
 

@@ -91,6 +91,10 @@ class Actions(ABC):
         """
 
     @abstractmethod
+    def random(self, allowed: NDArray[np.bool_], chance: np.random.Generator) -> Any:
+        """Any allowed action, each as likely, or None if there is none."""
+
+    @abstractmethod
     def _allowed_by(self, flags: NDArray[np.bool_]) -> NDArray[np.bool_]: ...
 
     def row(self, action: Any) -> NDArray[np.float64]:
@@ -100,6 +104,9 @@ class Actions(ABC):
 
     def value(self, row: NDArray[np.float64]) -> Any:
         return row.astype(self.space.dtype) if self._plain else self.layout.value(row)
+
+    def names(self) -> list[str]:
+        return self.layout.names("action")
 
     def allowed(self, mask: Any) -> NDArray[np.bool_]:
         """Reads `info["action_mask"]`."""
@@ -139,6 +146,9 @@ class ActionSet(Actions):
 
     def row(self, action: Any) -> NDArray[np.float64]:
         return self.locate(action)[1]
+
+    def random(self, allowed: NDArray[np.bool_], chance: np.random.Generator) -> Any:
+        return self.action(chance.choice(np.flatnonzero(allowed))) if allowed.any() else None
 
     def _fresh_action(self, index: int) -> Any:
         """A copy, since an environment may clip or scale its action in place."""

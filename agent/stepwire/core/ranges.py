@@ -64,6 +64,16 @@ class ActionRanges(Actions):
         row = self.row(action)
         return 0 if ((self._lowest <= row) & (row <= self._highest)).all() else None, row
 
+    def random(self, allowed: NDArray[np.bool_], chance: np.random.Generator) -> Any:
+        layout, groups = self.layout, np.split(allowed, self.flag_ends)[:-1]
+        if not all(group.any() for group in groups):
+            return None
+        row = chance.uniform(layout.low, layout.high + layout.whole)
+        row[self._counts > 0] = layout.low[self._counts > 0] + [
+            chance.choice(np.flatnonzero(each)) for each in groups
+        ]
+        return self.value(np.where(layout.whole, np.floor(row), row))
+
     def codes(self) -> NDArray[np.float64]:
         """The quantities come first, each from −1 to 1. The discrete values follow, as in a mask."""
         low, high, counts = self.layout.low, self.layout.high, self._counts

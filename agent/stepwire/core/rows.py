@@ -77,11 +77,11 @@ class RowLayout:
         """The member of the space that a row stands for."""
         return _assemble(self.space, iter(row))
 
-    def names(self) -> list[str]:
+    def names(self, whole: str = "observation") -> list[str]:
         """A name for each column, such as `observation.arm[2]`."""
         found = []
         for path, leaf in self._leaves:
-            stem = "observation" + "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path)
+            stem = whole + "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path)
             shape = (spaces.flatdim(leaf),) if leaf.shape is None else leaf.shape
             found += [stem + "".join(f"[{i}]" for i in index) for index in np.ndindex(shape)]
         return found

@@ -13,10 +13,12 @@ import torch
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from stepwire.core.actions import ActionSet
+from stepwire.core.actions import Actions
 from stepwire.core.files import check_replaceable, write_atomically
 from stepwire.learners.learner import Learner
+from stepwire.networks.action_codes import ActionCodes
 from stepwire.networks.torch_scaling import Standardiser
+from stepwire.parts.modules import Decode
 from stepwire_protocol.errors import StepwireError, UsageError, printable
 
 FORMAT_VERSION = 1
@@ -32,7 +34,7 @@ class Policy(torch.nn.Module):
     def __init__(self, agent: Learner) -> None:
         super().__init__()
         self.network, self.offset = agent.greedy_module()
-        self.actions = torch.nn.Buffer(torch.from_numpy(_action_table(agent.actions)))
+        self.actions = torch.nn.Buffer(torch.from_numpy(_as_given(agent.actions, agent.actions.table)))
         self.mask_entries = torch.nn.Buffer(torch.from_numpy(_mask_entries(agent.actions)))
 
     def forward(
@@ -51,17 +53,40 @@ class Policy(torch.nn.Module):
         return outputs if state is None else (*outputs, self.network.next_state(observation, state, choice))
 
 
+class RangedPolicy(torch.nn.Module):
+    """The same where actions are not listed. It has no values to give."""
+
+    def __init__(self, agent: Learner) -> None:
+        super().__init__()
+        self.network, _ = agent.greedy_module()
+        self.sample = torch.from_numpy(_as_given(agent.actions, np.zeros((1, agent.actions.layout.size))))
+        exact = agent.actions.layout.dtype == np.float64 and self.sample.dtype != torch.float32
+        self.decode = Decode(ActionCodes(agent.actions), torch.float64 if exact else torch.float32)
+
+    def forward(
+        self,
+        observation: torch.Tensor,
+        action_mask: torch.Tensor | None = None,
+        state: torch.Tensor | None = None,
+    ) -> tuple[torch.Tensor, ...]:
+        rows = self.decode(
+            self.network(observation) if state is None else self.network(observation, state), action_mask
+        )
+        action = rows.to(self.sample.dtype).reshape(-1, *self.sample.shape[1:])
+        return (action,) if state is None else (action, self.network.next_state(observation, state, rows))
+
+
 def export_onnx(agent: Learner, path: str | os.PathLike[str]) -> dict[str, Any]:
     """Writes the graph, and returns its metadata."""
     if not importlib.util.find_spec("onnxscript"):
         raise UsageError("Export needs two more packages. Install them with: pip install onnx onnxscript")
     check_replaceable(Path(path), ONNX_MARK)
-    policy = Policy(agent).eval()
+    policy = (Policy if len(agent.actions) else RangedPolicy)(agent).eval()
     number = torch.float64 if _needs_doubles(policy) and agent.layout.dtype == np.float64 else torch.float32
     # A batch of two, since the exporter takes a size of one for a constant.
     row = np.clip(0, agent.layout.low, agent.layout.high)
     inputs = {"observation": torch.tensor(row, dtype=number).repeat(2, 1)}
-    outputs = ["values", "action"]
+    outputs = ["values", "action"] if len(agent.actions) else ["action"]
     if agent.actions.mask_size:
         inputs["action_mask"] = torch.ones(2, agent.actions.mask_size, dtype=torch.int8)
     if state_size := getattr(agent, "state_size", 0):
@@ -75,7 +100,7 @@ def export_onnx(agent: Learner, path: str | os.PathLike[str]) -> dict[str, Any]:
         "inputs": list(inputs),
         "outputs": outputs,
         "observation": agent.sensor_names or agent.layout.names(),
-        "actions": _action_table(agent.actions).tolist(),
+        "actions": _as_given(agent.actions, agent.actions.table).tolist(),
     }
     for key, value in metadata.items():
         model.metadata_props.add(key=key, value=json.dumps(value))
@@ -83,13 +108,13 @@ def export_onnx(agent: Learner, path: str | os.PathLike[str]) -> dict[str, Any]:
     return metadata
 
 
-def _needs_doubles(policy: Policy) -> bool:
+def _needs_doubles(policy: torch.nn.Module) -> bool:
     """Whether float32 would round a sensor by over a thousandth of its deviation."""
     scalings = [each for each in policy.modules() if isinstance(each, Standardiser)]
     return any((each.mean.abs() * each.gain).max() > 1e4 for each in scalings)
 
 
-def _trace(policy: Policy, inputs: dict[str, torch.Tensor], outputs: list[str]) -> Any:
+def _trace(policy: torch.nn.Module, inputs: dict[str, torch.Tensor], outputs: list[str]) -> Any:
     # The bounds only spare torch some proofs that it fails at. The graph takes a batch of one too.
     batch = torch.export.Dim("batch", min=2, max=2**31 - 1)
     # The exporter's remarks are about its own insides, and a user can act on none of them.
@@ -123,15 +148,15 @@ def _trace(policy: Policy, inputs: dict[str, torch.Tensor], outputs: list[str]) 
     return model
 
 
-def _action_table(actions: ActionSet) -> NDArray[Any]:
+def _as_given(actions: Actions, rows: NDArray[np.float64]) -> NDArray[Any]:
     """Each action in its space's shape and type; those of a Dict or Tuple as one flat row."""
     space = actions.space
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        return actions.table.astype(np.float32)
-    return actions.table.astype(space.dtype).reshape(len(actions), *(space.shape or ()))
+        return rows.astype(np.float32)
+    return rows.astype(space.dtype).reshape(len(rows), *(space.shape or ()))
 
 
-def _mask_entries(actions: ActionSet) -> NDArray[np.int64]:
+def _mask_entries(actions: Actions) -> NDArray[np.int64]:
     """For each action, the entries of the environment's mask that must all be set."""
     probes = 1 - np.eye(actions.mask_size, dtype=np.int8)
     needed = np.array([~actions.allowed(probe) for probe in probes]).reshape(-1, len(actions))

@@ -37,7 +37,7 @@ class Rule(Struct):
         self.q, self.exploration, self.experience = learner.q, learner.exploration, learner.experience
         self.batch = learner.task.batch(1 + learner.settings.replay)
         self.returns = np.zeros(1 + learner.settings.replay)
-        self.drilled = learner.settings.updates > 0 and learner.settings.replay > 0
+        self.drilled = learner.settings.is_drilled
 
     def new_trace(self) -> Trace:
         return Trace()
@@ -182,6 +182,22 @@ class OnlineLearner(Learner):
         # Spread evenly, so that the actor never runs far ahead of the critic.
         places = [(k + 0.5) / len(part) for part in (own, added) for k in range(len(part))]
         return Pace([[*own, *added][k] for k in np.argsort(places, kind="stable")])
+
+    @property
+    def state_size(self) -> int:
+        """The numbers that an exported policy carries from step to step."""
+        return self.history.length and 1 + self.history.length * self.history.block
+
+    def greedy_module(self) -> tuple[Any, float]:
+        """Where actions are not listed, the module gives the actor's outputs in place of values."""
+        from stepwire.parts.modules import Remembering, actor_module
+
+        module, offset = (
+            (actor_module(self.q.actor), 0.0) if isinstance(self.q, Critic) else super().greedy_module()
+        )
+        return Remembering(
+            module, self.history, self.actions.table
+        ) if self.history.length else module, offset
 
     def values_at(self, row: Doubles) -> Doubles:
         if len(self.actions):

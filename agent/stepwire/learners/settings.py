@@ -50,7 +50,9 @@ class OnlineSettings(Settings):
 
     history: int | None = setting(None, "Past steps that the learner sees; none lets it choose.", high=1024)
     weight_decay: float = setting(0.0, "Each update shrinks the weights by this times the rate.", high=10)
-    updates: int = setting(0, "Further updates of critic and actor after each step.", high=1000)
+    updates: int = setting(
+        0, "Where actions are not listed: further updates of critic and actor a step.", high=1000
+    )
     span: int = setting(3, "Stored steps in a row that make the target of such an update.", low=1, high=1000)
     smoothness: float = setting(0.5, "The actor's cost of moving an actuator.", high=1000)
     curiosity: float = setting(1.5, "The early reward for rare states.", high=1000)
@@ -68,7 +70,7 @@ class OnlineSettings(Settings):
             "weight_decay": 0.01,
             "epsilon": 0.05,
             "exploration_steps": 2000,
-            "averaging": 20,
+            "averaging": 40,
         }
 
     @classmethod
@@ -89,6 +91,10 @@ class OnlineSettings(Settings):
     def rows(self) -> int:
         """The most rows that the value network is given at once."""
         return 1 + self.replay
+
+    @property
+    def is_drilled(self) -> bool:
+        return self.updates > 0 and self.replay > 0
 
     @property
     def stores_steps(self) -> bool:

@@ -44,7 +44,7 @@ class Recorder:
         path = Path(path)
         self.check_free(path)
         self._sensors, self._actions = RowLayout(observation_space), RowLayout(action_space)
-        actions = [name.replace("observation", "action", 1) for name in self._actions.names()]
+        actions = self._actions.names("action")
         sensors = _column_names(sensor_names, self._sensors, taken=[FIRST_COLUMN, *actions, *LAST_COLUMNS])
         names = [FIRST_COLUMN, *sensors, *actions, *LAST_COLUMNS]
         self._episode_numbers = itertools.count()

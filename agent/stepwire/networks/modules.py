@@ -22,14 +22,14 @@ def as_module(network: Network, scale: float, space: spaces.Space[object]) -> nn
     if isinstance(network, TorchValues):
         shaped = nn.Unflatten(1, input_shape(space, network.encoder))
         gain = _Times(scale * float(network.output_parameters[0]))
-        return nn.Sequential(_Encode(network.encoder), shaped, copy.deepcopy(network.module), gain).eval()
+        return nn.Sequential(Encode(network.encoder), shaped, copy.deepcopy(network.module), gain).eval()
     assert isinstance(network, MlpValues)
     body: nn.Module = mlp_module(network.mlp)
     if network.action_is_input:
         body = _EachAction(body, torch.tensor(network.action_codes))
     else:
         body = nn.Sequential(body, _Mix())
-    return nn.Sequential(_Encode(network.encoder), body, _Times(scale)).eval()
+    return nn.Sequential(Encode(network.encoder), body, _Times(scale)).eval()
 
 
 def mlp_module(mlp: Mlp) -> nn.Sequential:
@@ -63,7 +63,7 @@ class _Mix(nn.Module):
         return OWN_SHARE * outputs[:, :-1] + (1 - OWN_SHARE) * outputs[:, -1:]
 
 
-class _Encode(nn.Module):
+class Encode(nn.Module):
     def __init__(self, encoder: Encoder) -> None:
         super().__init__()
         columns = np.repeat(np.arange(len(encoder.shift)), np.diff(encoder.starts))
@@ -72,9 +72,20 @@ class _Encode(nn.Module):
         self.scaled.take(encoder.shift[columns], encoder.gain[columns])
         self.clip = min(encoder.clip, self.scaled.clip)
         self.one_hot = nn.Buffer(torch.tensor(encoder.categories[columns] > 0))
-        self.category = nn.Buffer(torch.tensor(np.arange(encoder.width) - encoder.starts[columns]).float())
+        self.category = nn.Buffer(torch.tensor(np.arange(encoder.present) - encoder.starts[columns]).float())
+        self.sensors, self.features = encoder.sensors, encoder.features
+        self.shown, self.block = encoder.shown, encoder.block
 
     def forward(self, rows: torch.Tensor) -> torch.Tensor:
+        blocks_at = self.sensors + self.features
+        parts = [self._observation(rows)] + [rows[:, self.sensors : blocks_at].float()] * bool(self.features)
+        if self.shown:
+            blocks = rows[:, blocks_at : blocks_at + self.shown * self.block].reshape(-1, self.block)
+            encoded = torch.cat([self._observation(blocks), blocks[:, self.sensors :].float()], dim=1)
+            parts.append(encoded.reshape(-1, self.shown * encoded.shape[1]))
+        return torch.cat(parts, dim=1)
+
+    def _observation(self, rows: torch.Tensor) -> torch.Tensor:
         scaled = self.scaled(rows.index_select(1, self.columns))
         return torch.where(
             self.one_hot, (scaled == self.category).float(), scaled.clamp(-self.clip, self.clip)

@@ -6,7 +6,7 @@ from stepwire.compiled.arrays import aligned_zeros, multiply, transpose
 from stepwire.compiled.struct import Doubles, Floats, Struct, compiled
 from stepwire.parts.task import Task
 
-HALVING_REWARDS = 400
+QUARTERING_REWARDS = 1000
 FARTHEST = 5.0
 NEGLIGIBLE = 0.02
 
@@ -34,7 +34,7 @@ class Novelty(Struct):
     @compiled
     def add_to(self, targets: Doubles, steps: int) -> None:
         """Each target spans so many steps."""
-        weight = self.weight / (1 + 0.4 * self.rewards_seen / HALVING_REWARDS) ** 2
+        weight = self.weight / (1 + self.rewards_seen / QUARTERING_REWARDS) ** 2
         if weight < NEGLIGIBLE:
             return
         products, squares, distances, rows = self.products, self.squares, self.distances, len(targets)

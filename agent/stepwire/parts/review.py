@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stepwire.compiled.struct import Doubles, Flags
+from stepwire.compiled.struct import Doubles, Flags, Integers
 from stepwire.parts.cues import cue_gains
 from stepwire.parts.forecasts import Forecaster, best_length, moments, unexplained
 from stepwire.parts.history import History, Lengths
@@ -21,7 +21,7 @@ FIRST_LOOK, FOR_A_CUE, FOR_A_TEST = 512, 2048, 4096
 NUMBERS_FOR_A_FIT, STEPS_A_NUMBER = 8_000_000, 8
 LEAST_GAIN, LEAST_SHARE = 0.08, 0.15
 """The past must explain so much of the variance of a sensor's changes, and so much of what the model leaves."""
-LEAST_CUE = 0.15
+LEAST_CUE, LEAST_CALM_GAIN = 0.15, 0.25
 FEWEST_EVENTS, FEWEST_STARTS = 100, 30
 
 
@@ -107,13 +107,15 @@ class Review:
             np.hstack([each.blocks, each.changes[:, measured], each.expected[:, modelled]])
             for each in self._windows
         )
-        sample = Sample.joined([each._replace(blocks=each.blocks[:, :block]) for each in self._windows])
+        sample = Sample.joined([each._replace(blocks=each.blocks[:, : 2 * block]) for each in self._windows])
         window = np.arange(block * (self._length + 1))
         changes = len(window) + np.arange(len(measured))
         found.forecaster = Forecaster(mean, covariance, self._layout.size, block, measured, changes)
         found.pads = _pads(sample, self._layout.measured)
         telling = _telling(sample.changes[:, measured])
         if not self._summed:
+            calm_gain = _calm_gain(sample, measured, sample.expected[:, modelled])
+            found.gains = calm_gain / LEAST_CALM_GAIN, 0.0
             telling &= _telling((sample.actual - sample.expected)[:, modelled])
         if not telling.any():
             return
@@ -128,15 +130,7 @@ class Review:
             foreseeable = variances[measured[telling]] / variances[changes[telling]] - left.min(axis=0)
             least = np.maximum(LEAST_GAIN, LEAST_SHARE * left[0])
             least = np.minimum(least, np.maximum(LEAST_SHARE * foreseeable, 0.01 * left[0]))
-            found.gains = float((gain / least).max()), 0.0
-            import os
-
-            if os.environ.get("DBG"):
-                print(
-                    self._task.experience.steps,
-                    np.round([left[0], gain, gain / least], 2)[:, np.argsort(-gain / least)[:3]].tolist(),
-                    found.lengths,
-                )
+            found.gains = max(found.gains[0], float((gain / least).max())), 0.0
 
 
 def _doubtful(sample: Sample) -> Flags:
@@ -154,6 +148,22 @@ def _telling(columns: Doubles) -> Flags:
     squares /= squares.max(axis=0) + 1e-300
     events = squares.sum(axis=0) ** 2 / (np.square(squares).sum(axis=0) + 1e-300)
     return np.asarray((events >= FEWEST_EVENTS) & [len(np.unique(column[:4096])) > 3 for column in columns.T])
+
+
+def _calm_gain(sample: Sample, sensors: Integers, expected: Doubles) -> float:
+    """What one past step explains of any of these sensors' changes, without the jumps that drown all else."""
+    best, block = 0.0, sample.blocks.shape[1] // 2
+    for sensor, modelled in zip(sensors, expected.T, strict=True):
+        changes = np.stack(
+            [sample.changes[:, sensor], sample.blocks[:, sensor] - sample.blocks[:, block + sensor]]
+        )
+        calm = (np.abs(changes - changes[0].mean()) < 2 * changes[0].std()).all(axis=0)
+        rows = np.column_stack([modelled, sample.blocks, changes[0]])[calm]
+        if len(rows) > FIRST_LOOK and _telling(rows[:, -1:])[0]:
+            columns = np.arange(rows.shape[1])
+            left = unexplained(np.cov(rows.T, bias=True), columns[:-1], columns[-1:], len(rows))
+            best = max(best, float(left[1 + block, 0] - left[-1, 0]))
+    return best
 
 
 def _pads(sample: Sample, measured: Flags) -> tuple[Doubles, Doubles] | None:

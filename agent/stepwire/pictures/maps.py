@@ -14,7 +14,7 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from stepwire.learners.learner import Learner
-from stepwire.pictures.canvas import COLOURS, INK, colour
+from stepwire.pictures.canvas import COLOURS, INK, colour, label
 from stepwire.pictures.experience import Env, action_labels, choose_sensors, play, sensor_labels
 from stepwire_envserver.tasks.drawing import CELL_COLOURS
 from stepwire_envserver.tasks.grid import MOVES, Grid
@@ -25,6 +25,7 @@ RESOLUTION = 120
 VISITS = 2000
 MAX_SENSORS = 1000
 MAX_ARROWS = 2500
+MOST_ACTUATORS = 3
 
 
 def draw_grid_map(figure: Figure, agent: Learner, grid: Grid) -> None:
@@ -79,19 +80,26 @@ def draw_map(figure: Figure, agent: Learner, env: Env | None, sensors: list[str]
     ticks = [_ticks(low[column], high[column], layout.whole[column]) for column in columns]
     states = np.tile(centre, (math.prod(map(len, ticks)), 1))
     states[:, columns] = list(itertools.product(*ticks))
-    values = np.array([agent.values(layout.value(state)) for state in states])
 
     if held := [
         f"{names[other]} = {centre[other]:.3g}" for other in range(layout.size) if other not in columns
     ]:
         figure.supxlabel("Held: " + ", ".join(held[:4]) + (", …" if len(held) > 4 else ""), size=9)
-    actions = action_labels(agent, env)
+    observations, shape = [layout.value(state) for state in states], [len(each) for each in ticks]
+    if len(agent.actions):
+        numbers, labels = np.array([agent.values(each) for each in observations]), action_labels(agent, env)
+    else:
+        numbers, labels = _values_and_actions(agent, observations)
     if len(columns) == 1:
-        _draw_value_curves(figure, ticks[0], values, names[columns[0]], actions)
+        title = "Value of each action" if len(agent.actions) else "Greedy action"
+        curves = slice(0 if len(agent.actions) else 1, None)
+        _draw_curves(figure, ticks[0], numbers[:, curves], names[columns[0]], labels[curves], title)
         return
-    figure.set_size_inches(10, 4.2)
-    panels = figure.subplots(1, 2, sharex=True, sharey=True)
-    _draw_panels(panels, ticks, values.reshape(len(ticks[0]), len(ticks[1]), -1).swapaxes(0, 1), actions)
+    count = 2 if len(agent.actions) else min(len(labels), 1 + MOST_ACTUATORS)
+    figure.set_size_inches(5 * count, 4.2)
+    panels = figure.subplots(1, count, sharex=True, sharey=True)
+    draw = _draw_panels if len(agent.actions) else _draw_fields
+    draw(panels, ticks, numbers.reshape(*shape, -1).swapaxes(0, 1), labels)
     panels[0].set_ylabel(names[columns[1]])
     for axes in panels:
         axes.set_xlabel(names[columns[0]])
@@ -99,7 +107,27 @@ def draw_map(figure: Figure, agent: Learner, env: Env | None, sensors: list[str]
     if len(visited) and not layout.whole[columns].all():
         panels[1].set(xlim=panels[1].get_xlim(), ylim=panels[1].get_ylim())
         panels[1].plot(*visited[:, columns].T, ".", color=INK, markersize=1.5, alpha=0.3, rasterized=True)
-        panels[1].set_title("Greedy action (dots: states met in play)")
+        panels[1].set_title(
+            f"{panels[1].get_title('left') or panels[1].get_title()} (dots: states met in play)"
+        )
+
+
+def _values_and_actions(agent: Learner, observations: list[Any]) -> tuple[Numbers, list[str]]:
+    """A column for the greedy action's value, and one for each of its numbers."""
+    policy = agent.frozen(replay=False)
+    actions = [policy.start(each) for each in observations]
+    rows = [
+        [*policy.values(seen, [action]), *agent.actions.row(action)]
+        for seen, action in zip(observations, actions, strict=True)
+    ]
+    return np.array(rows), ["Value", *(label(name) for name in agent.actions.names())]
+
+
+def _draw_fields(panels: Sequence[Axes], ticks: list[Numbers], fields: Numbers, titles: list[str]) -> None:
+    for k, axes in enumerate(panels):
+        mesh = axes.pcolormesh(*ticks, fields[..., k], cmap="coolwarm" if k else None, rasterized=True)
+        axes.figure.colorbar(mesh, ax=axes)
+        axes.set_title(f"Greedy {titles[k]}" if k else titles[k])
 
 
 def _ticks(low: float, high: float, whole: bool) -> Numbers:
@@ -129,11 +157,11 @@ def _draw_panels(panels: Sequence[Axes], ticks: list[Numbers], values: Numbers, 
     policy.legend(patches, [actions[index] for index in used], loc="upper left", bbox_to_anchor=(1, 1))
 
 
-def _draw_value_curves(
-    figure: Figure, ticks: Numbers, values: Numbers, sensor: str, actions: list[str]
+def _draw_curves(
+    figure: Figure, ticks: Numbers, values: Numbers, sensor: str, actions: list[str], title: str
 ) -> None:
     figure.set_size_inches(7, 3.8)
-    axes = figure.add_subplot(title="Value of each action", xlabel=sensor)
+    axes = figure.add_subplot(title=title, xlabel=sensor)
     axes.set_prop_cycle(color=COLOURS)
     lines = axes.plot(ticks, values, marker="o" if len(ticks) < RESOLUTION else None, markersize=3)
     axes.grid()

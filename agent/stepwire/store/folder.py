@@ -7,7 +7,7 @@ import itertools
 import logging
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -142,16 +142,18 @@ class RunFolder:
             ) from None
 
     def write_metrics(self, rows: Sequence[Row]) -> None:
-        """Adds rows that all have the same keys: all of them, or after a failure none."""
+        """Adds all of the rows, or after a failure none. A key that is new gets a column."""
         if not rows:
             return
+        with _writing(self.metrics_path):
+            names = self._metrics_columns(dict.fromkeys(name for row in rows for name in row))
         text = io.StringIO()
         writer = csv.writer(text, lineterminator="\n")
         with _writing(self.metrics_path), self.metrics_path.open("ab", buffering=0) as file:
             if not (size := file.tell()):
-                writer.writerow(rows[0])
+                writer.writerow(names)
             writer.writerows(
-                [f"{x:.7g}" if isinstance(x, float) else x for x in row.values()] for row in rows
+                [f"{x:.7g}" if isinstance(x, float) else x for x in map(row.get, names)] for row in rows
             )
             content = text.getvalue().encode()
             try:
@@ -160,6 +162,18 @@ class RunFolder:
             except OSError:
                 file.truncate(size)
                 raise
+
+    def _metrics_columns(self, wanted: Iterable[str]) -> list[str]:
+        with self.metrics_path.open("ab+") as file:
+            file.seek(0)
+            present = next(csv.reader([file.readline().decode("utf-8-sig", "replace")]), [])
+        added = [name for name in wanted if name not in present]
+        if present and added:
+            text, (_, *lines) = io.StringIO(), self._metrics_lines()
+            csv.writer(text, lineterminator="\n").writerow(present + added)
+            longer = (line.rstrip(b"\r\n") + b"," * len(added) + b"\n" for line in lines)
+            write_atomically(self.metrics_path, text.getvalue().encode() + b"".join(longer))
+        return present + added
 
     def rewind(self, step: int) -> None:
         """Makes `step` the end of the run's history. Later checkpoints are set aside, not deleted."""

@@ -53,7 +53,7 @@ def test_a_run_resumes_exactly_wherever_it_was_stopped(tmp_path_factory, stops):
 
 
 @pytest.mark.parametrize("task", ["Pendulum-v1", "Taxi-v4"])
-def test_binned_and_masked_actions_resume_exactly(task, tmp_path):
+def test_continuous_and_masked_actions_resume_exactly(task, tmp_path):
     assert_exact(tmp_path, lambda: gymnasium.make(task), agent_for, [130, 260])
 
 

@@ -43,7 +43,7 @@ class SarsaP(ModelLearner):
     def new_rule(self) -> Rule:
         settings = self.settings
         if settings.horizon_schedule == "trust" and settings.horizon > 1:
-            rule = ProbingRule if settings.replay and not len(self.actions) else TrustingRule
+            rule = ProbingRule if settings.is_drilled and not len(self.actions) else TrustingRule
             return rule(self, settings.horizon, settings.model_tolerance, settings.rivalry)
         growth = settings.horizon_growth if settings.horizon_schedule == "episodes" else 1.0
         return PaperRule(self, settings.horizon, growth)

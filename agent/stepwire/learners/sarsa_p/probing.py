@@ -1,7 +1,5 @@
 """Sarsa-P where actions are not listed: the look-ahead values actions that were never tried."""
 
-import os
-
 import numpy as np
 
 from stepwire.compiled.arrays import copy
@@ -13,7 +11,7 @@ from stepwire.parts.critic import Critic
 from stepwire.parts.steps import Steps
 from stepwire.parts.traces import Trace
 
-SPREAD = float(os.environ.get("SPREAD", 0.3))
+SPREAD = 0.5
 """How far each of two rivals lies from the policy's action, in halves of the range."""
 
 
@@ -33,11 +31,7 @@ class ProbingRule(TrustingRule):
         self.drawn = learner.task.batch(len(self.returns) // 2)
 
     def model_drills(self, rounds: int) -> list[Drill]:
-        return [
-            self.test_model,
-            self.train_model,
-            *[self.probe] * int(os.environ.get("PROBES", rounds - rounds // 3)),
-        ]
+        return [self.test_model, self.train_model, *[self.probe] * (rounds - rounds // 3)]
 
     @compiled
     def update(self, batch: Steps, trace: Trace) -> None:

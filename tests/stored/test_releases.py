@@ -1,4 +1,4 @@
-"""What users stored with the first release opens whole, acts as it did, and goes on."""
+"""What users stored with each release opens whole, acts as it did, and goes on."""
 
 import json
 import shutil
@@ -15,13 +15,17 @@ from stepwire.store.folder import RunFolder
 from stepwire_envserver.loading import make_env
 
 RELEASE = Path(__file__).with_name("release-1")
-CONDUCT = json.loads((RELEASE / "conduct.json").read_text())
+CONDUCT = {
+    f"{file.parent.name}/{name}": steps
+    for file in sorted(RELEASE.parent.glob("release-*/conduct.json"))
+    for name, steps in json.loads(file.read_text()).items()
+}
 
 
 @pytest.mark.parametrize("name", CONDUCT)
 def test_a_run_acts_as_it_did(name):
-    agent = stepwire.load(RELEASE / name).frozen()
-    env = make_env(RunFolder(RELEASE / name).config.env, {})
+    agent = stepwire.load(RELEASE.parent / name).frozen()
+    env = make_env(RunFolder(RELEASE.parent / name).config.env, {})
     observation, info = env.reset(seed=7)
     action = agent.start(observation, info)
     for step in CONDUCT[name]:
@@ -31,14 +35,17 @@ def test_a_run_acts_as_it_did(name):
         action = agent.step(observation, *outcome)
 
 
-@pytest.mark.parametrize("name", [name for name in CONDUCT if name != "fitted"])
+@pytest.mark.parametrize("name", [name for name in CONDUCT if "fitted" not in name])
 def test_a_run_resumes_in_the_middle_of_its_episode(name, cli):
-    shutil.copytree(RELEASE / name, "run")
+    shutil.copytree(RELEASE.parent / name, "run")
     before, metrics = stepwire.load("run", "latest"), Path("run/metrics.csv").read_text()
     resumed = cli("resume", "run", "--steps", before.steps + 20, "--json")
     assert f"Resuming exactly at step {before.steps:,}" in resumed.err
     assert resumed.json["steps"] == stepwire.load("run", "latest").steps == before.steps + 20
-    assert Path("run/metrics.csv").read_text().startswith(metrics)
+    # A column that is new is empty in the old rows.
+    lines = zip(metrics.splitlines(), Path("run/metrics.csv").read_text().splitlines(), strict=False)
+    assert all(new == old or new.startswith(f"{old},") for old, new in lines)
+    assert len(stepwire.load("run", "latest").actions) == len(before.actions) > 0
     assert RunFolder("run").metrics()["steps"][-1] == before.steps + 20
 
 
