@@ -57,7 +57,9 @@ def baselines_learner(name, task, seed):
         algorithm = sbx.CrossQ if name == "sbx-crossq" else sbx.SAC
     # CrossQ's own critics are wider, and too slow on one core to get far on the lander.
     widths = {"net_arch": [256, 256]}
-    model = algorithm("MlpPolicy", make(task), seed=seed, learning_rate=1e-3, policy_kwargs=widths, device="cpu")
+    model = algorithm(
+        "MlpPolicy", make(task), seed=seed, learning_rate=1e-3, policy_kwargs=widths, device="cpu"
+    )
     return (
         lambda steps: model.learn(steps, reset_num_timesteps=False),
         lambda: lambda seen, first: model.predict(seen, deterministic=True)[0],

@@ -16,7 +16,7 @@ from gymnasium.spaces import Box, Discrete
 import stepwire
 from benchmarks.learning.results import once, stored
 
-STEPS, SEEDS = 15_000, (300, 301, 302)
+STEPS, SEEDS = 12_000, (300, 301, 302)
 
 
 class Plant(gymnasium.Env):
@@ -91,11 +91,59 @@ class Conveyor(Plant):
         return [self.weight]
 
 
+class Blender(Plant):
+    """A dosing pump sets a concentration, which an analyser samples every 10 steps and holds between."""
+
+    action_space, set_points = Box(0, 5, (1,)), (2, 8)
+
+    def begin(self):
+        self.concentration = self.held = self.np_random.uniform(2, 8)
+
+    def move(self, action):
+        self.concentration += 0.06 * (2 * float(action[0]) - self.concentration) + self.np_random.normal(
+            0, 0.01
+        )
+        if self.age % 10 == 0:
+            self.held = self.concentration
+        return self.concentration
+
+    def sensors(self):
+        return [self.held]
+
+    def state(self):
+        return [self.concentration]
+
+
+class Crane(Plant):
+    """A trolley is driven either way or left to roll. A camera reports where it is, 3 steps late and noisily."""
+
+    action_space, set_points = Discrete(3), (-4, 4)
+
+    def begin(self):
+        self.place, self.speed = self.np_random.uniform(-4, 4), 0.0
+        self.reports = deque([self.place] * 4, maxlen=4)
+
+    def move(self, action):
+        self.speed += 0.02 * (action - 1) - 0.05 * self.speed
+        self.place = min(max(self.place + self.speed, -10), 10)
+        self.reports.append(self.place + self.np_random.normal(0, 0.1))
+        return self.place
+
+    def sensors(self):
+        return [self.reports[0]]
+
+    def state(self):
+        return [self.place, self.speed]
+
+
+# The last two were written after the defaults had been fixed.
 PLANTS = {
     "heater-1": partial(Heater, 1),
     "heater-5": partial(Heater, 5),
     "heater-20": partial(Heater, 20),
     "conveyor": Conveyor,
+    "blender": Blender,
+    "crane": Crane,
 }
 
 
