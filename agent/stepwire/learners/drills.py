@@ -3,9 +3,14 @@
 from typing import Any
 
 from stepwire.compiled.struct import Struct, compiled
+from stepwire.networks.rewards import FINAL
+from stepwire.networks.scaling import COUNT
 from stepwire.parts.critic import Critic
 from stepwire.parts.novelty import Novelty
 from stepwire.parts.task import Task
+
+LONGER_WITH_ENDINGS = 3
+"""An actor finds the critic's errors, so going on looks better than a good end. Real rewards mend that."""
 
 
 class Drills(Struct):
@@ -24,9 +29,10 @@ class Drills(Struct):
         if self.counted != self.experience.steps:
             self.counted = self.experience.steps
             self.novelty.count(self.rule.batch.rewards[0])
-        self.experience.draw_spans(self.batch, 0, self.span)
+        span = self.span * (LONGER_WITH_ENDINGS if self.experience.units.pool[COUNT, FINAL] else 1)
+        self.experience.draw_spans(self.batch, 0, span)
         targets = self.rule.one_step_targets(self.batch)
-        self.novelty.add_to(targets, self.span)
+        self.novelty.add_to(targets, span)
         self.critic.move_toward(self.batch, targets)
 
     @compiled

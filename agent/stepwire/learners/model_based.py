@@ -15,7 +15,7 @@ from stepwire.parts.values import RECENT
 from stepwire.parts.world_model import WorldModel
 
 SHOCK_STEPS = 200
-SHOCK_FACTOR = 5
+SHOCK_FACTOR, STORED_FACTOR = 5, 2
 
 
 class ModelRule(Rule):
@@ -36,12 +36,17 @@ class ModelRule(Rule):
 
     @compiled
     def learn_model(self, batch: Steps) -> None:
-        """When most recent steps surprise the model, the plant has changed, and older steps are dropped."""
+        """When most recent steps surprise the model, the plant has changed, and older steps are dropped.
+
+        A surprise far from where the agent has been, or no larger than the stored steps', is no such sign.
+        """
         error = self.model.learn_steps(batch)
         self.model_error += RECENT * (error - self.model_error)
         excess = math.log(max(error, 0.01)) - self.usual_log_error
         self.usual_log_error += excess / (10 * SHOCK_STEPS)
-        self.shocked_share += (int(excess > math.log(SHOCK_FACTOR)) - self.shocked_share) / SHOCK_STEPS
+        if self.notices_change and self.model.was_familiar():
+            shocked = excess > math.log(SHOCK_FACTOR) and error > STORED_FACTOR * self.model.stored_error
+            self.shocked_share += (int(shocked) - self.shocked_share) / SHOCK_STEPS
         if self.notices_change and self.shocked_share > 0.7:
             self.experience.replay.keep_latest(SHOCK_STEPS)
             self.usual_log_error = self.shocked_share = 0.0

@@ -19,7 +19,8 @@ log = logging.getLogger("stepwire")
 FIRST_REVIEW, LONGEST_WAIT = 1000, 10_000
 LASTING = 0.7
 """A young model's errors look like hidden state too, but shrink. A gain must keep this much of its size."""
-SLICE_SECONDS = 400e-6
+SLICE_SECONDS, SLICE_ROWS = 400e-6, 16
+"""In real time, a review reads so many stored steps after each real one that leaves so long."""
 
 
 def next_review(steps: int) -> int:
@@ -49,11 +50,15 @@ class Reviewer:
 
     def findings(self, task: Task, model: WorldModel | None, rows: int, until: float) -> Findings | None:
         """None if there was not the time to finish. The next call then goes on."""
-        self._under_way = self._under_way or _reviewed(Review(task, model, rows), until < math.inf)
+        hurried = until < math.inf
+        rows = min(rows, SLICE_ROWS) if hurried else rows
+        self._under_way = self._under_way or _reviewed(Review(task, model, rows), hurried)
         while time.perf_counter() + SLICE_SECONDS < until:
             if found := next(self._under_way):
                 self._under_way = None
                 return found
+            if hurried:
+                break
         return None
 
     def lengths(self, present: Lengths, found: Findings) -> Lengths:

@@ -11,7 +11,7 @@ from stepwire.parts.steps import UNDECIDED, Steps
 from stepwire.parts.task import Task
 from stepwire.parts.values import Values
 
-TARGET_NOISE = 0.15
+TARGET_NOISE = 0.2
 """Of a stored or imagined a′, in halves of the range, so that no narrow peak of Q gets into a target."""
 
 

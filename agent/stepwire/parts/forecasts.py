@@ -20,12 +20,12 @@ LENGTH_COST = 0.001
 
 def moments(parts: Iterable[Doubles]) -> tuple[int, Doubles, Doubles]:
     """The count, mean and covariance of rows that come in parts, which are never all in memory at once."""
-    count, sums, products, origin = 0, np.zeros(1), np.zeros(1), None
+    count, sums, products, origin = 0, np.zeros(1), np.zeros(1), np.zeros(1)
     remaining = (part for part in parts if len(part))
     while some := list(islice(remaining, 32)):
         rows = np.concatenate(some)
         # Sums around a value of their own lose nothing to a large offset.
-        origin = rows[0].copy() if origin is None else origin
+        origin = origin if count else rows[0].copy()
         rows -= origin
         count, sums, products = count + len(rows), sums + rows.sum(axis=0), products + rows.T @ rows
     return count, origin + sums / count, (products - np.outer(sums, sums) / count) / count

@@ -44,7 +44,7 @@ class History(Struct):
         self.sensors, self.block = layout.size, layout.size + self.codes.width
         if self.length * self.block > MAX_NUMBERS:
             raise UsageError(
-                f"A history of {self.length:,} steps is over the limit of {MAX_NUMBERS:,} numbers. Shorten it."
+                f"A history of {self.length:,} steps is over the limit of {MAX_NUMBERS:,} numbers."
             )
         summary = int(layout.measured.sum()) * (2 + len(lengths.horizons)) if lengths.summed else 0
         self.summary_at = self.sensors + (1 + self.codes.width if self.length else 0)

@@ -127,7 +127,7 @@ class Replay(Struct):
 
     @compiled
     def recall(self, place: int, batch: Steps, row: int) -> bool:
-        """False if that record has no step, or the step's beginning has been dropped. It leaves no summary."""
+        """False if that record has no step, or the step's beginning has been dropped."""
         numbers = self.numbers_at(place)
         if not 0 < numbers[BACK] <= place - self.first:
             return False
@@ -144,7 +144,7 @@ class Replay(Struct):
 
     @compiled
     def recall_past(self, place: int, history: History, row: Doubles) -> None:
-        """Fills in what follows that record's observation in a row. The links end where its episode began."""
+        """Fills in the window behind that record's observation. The links end where its episode began."""
         filled = 0
         while filled < history.length:
             numbers = self.numbers_at(place)

@@ -20,7 +20,7 @@ FIRST_LOOK, FOR_A_CUE, FOR_A_TEST = 512, 2048, 4096
 """The most steps that are read for each purpose."""
 NUMBERS_FOR_A_FIT, STEPS_A_NUMBER = 8_000_000, 8
 LEAST_GAIN, LEAST_SHARE = 0.08, 0.15
-"""The past must explain so much of the variance of a sensor's changes, and so much of what the model leaves."""
+"""The past must explain so much of the variance of a sensor's changes, and of what the model leaves."""
 LEAST_CUE, LEAST_CALM_GAIN = 0.15, 0.25
 FEWEST_EVENTS, FEWEST_STARTS = 100, 30
 

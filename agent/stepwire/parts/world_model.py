@@ -14,6 +14,8 @@ from stepwire.parts.predictor import Predictor, RewardPredictor, Training
 from stepwire.parts.steps import UNDECIDED, Steps
 from stepwire.parts.task import Task
 
+JUDGED_ROWS, FAMILIAR_DEVIATIONS = 9, 3.0
+
 
 class WorldModel(Struct):
     """The paper's three networks each see s and a, and the first predicts s′ itself.
@@ -51,6 +53,9 @@ class WorldModel(Struct):
         self.termination = Predictor(task, self.effects, (*hidden[:1], 1 + count), sparse, training)
         self.random = Random(task.seeds)
         self.masked = False
+        self.stored_error = 0.0
+        """The mean error of some other rows in the last update."""
+        self.row_errors = np.zeros(rows)
 
     @compiled
     def learn_steps(self, steps: Steps) -> float:
@@ -91,7 +96,7 @@ class WorldModel(Struct):
 
     @compiled
     def appraise(self, steps: Steps, actual: Doubles, expected: Doubles) -> None:
-        """Fills in each step's encoded outcome and then its reward: as they were, and as the model expects."""
+        """Fills in each step's encoded outcome and reward: as they were, and as the model expects."""
         outcomes = self.expected_outcomes(self.transition.averaged, steps)
         for i in range(len(outcomes)):
             self.outcomes.encode(self.outcome_of(steps, i), self.encoded)
@@ -106,7 +111,7 @@ class WorldModel(Struct):
     @compiled
     def fit_transition(self, steps: Steps) -> float:
         expected, errors = self.expected_outcomes(self.transition.mlp, steps), self.transition.mlp.errors
-        encoded, share, squares = self.encoded, np.float32(1 / len(expected)), 0.0
+        encoded, share, row_errors = self.encoded, np.float32(1 / len(expected)), self.row_errors
         # Huber's loss: the rare jolt of a collision must not drown the ordinary motion.
         limit = np.float32(1 if self.modern else np.inf)
         for i in range(len(expected)):
@@ -114,10 +119,23 @@ class WorldModel(Struct):
             self.describe_effect(expected[i], i)
             for j in range(len(encoded)):
                 errors[i, j] = share * min(max(encoded[j] - expected[i, j], -limit), limit)
-            for j in range(len(encoded) if i == 0 else 0):
+            squares = 0.0
+            for j in range(len(encoded) if i < JUDGED_ROWS else 0):
                 squares += (encoded[j] - expected[i, j]) ** 2
+            row_errors[i] = np.sqrt(squares / len(self.outcome))
         self.transition.reduce_errors()
-        return float(np.sqrt(squares / len(self.outcome)))
+        self.stored_error, others = 0.0, min(len(expected), JUDGED_ROWS) - 1
+        for i in range(others):
+            self.stored_error += row_errors[1 + i] / others
+        return float(row_errors[0])
+
+    @compiled
+    def was_familiar(self) -> bool:
+        """Whether each sensor was within its usual range in the first row of the last batch."""
+        familiar = True
+        for j in range(self.states.present):
+            familiar &= abs(self.causes[0, j]) < FAMILIAR_DEVIATIONS
+        return familiar
 
     @compiled
     def fit_termination(self, steps: Steps) -> None:

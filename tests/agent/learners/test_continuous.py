@@ -194,3 +194,17 @@ def test_random_play_covers_actions_too_many_to_list():
     )
     np.testing.assert_allclose(rows.mean(axis=0), [0] * 6 + [4.5, 0.5], atol=0.08, rtol=0.08)
     assert set(rows[:, 6]) == set(range(10))
+
+
+@pytest.mark.parametrize(("centre", "gain", "forgets"), [(0, -1, True), (8, 1, False)])
+def test_steps_are_dropped_when_the_plant_changes_but_not_when_it_goes_somewhere_new(centre, gain, forgets):
+    agent, chance = (
+        stepwire.SarsaP(spaces.Box(-np.inf, np.inf, (1,)), VALVE, seed=0, history=0),
+        np.random.default_rng(0),
+    )
+    for step in range(6400):
+        x, later = chance.normal() + centre * (step >= 6000), step >= 6000
+        push = agent.start([x])[0] / 100 - 0.5
+        wobble = np.sin(40 * x) if x > 4 else 0
+        agent.step([x + push * (gain if later else 1) + wobble], -abs(push - np.tanh(x) / 3), False, True)
+    assert (agent.experience.replay.size < 6400) == forgets

@@ -95,7 +95,9 @@ def test_the_model_rolls_the_window_forward():
 @pytest.mark.parametrize("continuous", [False, True])
 def test_a_run_resumes_exactly_before_and_after_its_window_grows(continuous, tmp_path):
     def make_agent(env):
-        return stepwire.SarsaP(env.observation_space, env.action_space, seed=0, updates=1)
+        return stepwire.SarsaP(
+            env.observation_space, env.action_space, seed=0, updates=1, exploration_steps=50
+        )
 
     assert_exact(tmp_path, lambda: LateTank(3, continuous), make_agent, [1250, 1500, 1730, 2130, 2400])
     assert stepwire.load(tmp_path / "broken").diagnostics()["history"] >= 3

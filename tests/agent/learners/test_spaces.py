@@ -114,7 +114,7 @@ def test_unusable_observations_are_refused(space):
 )
 @pytest.mark.parametrize("epsilon", [0, 1])
 def test_a_mask_limits_choice_and_exploration(space, chosen, mask, expected, epsilon):
-    agent = stepwire.SarsaP(spaces.Discrete(2), space, seed=0, actions=chosen)
+    agent = stepwire.SarsaP(spaces.Discrete(2), space, seed=0, actions=chosen, action_bins=5)
     agent.fixed_epsilon = epsilon
     taken = []
     for _ in range(60):

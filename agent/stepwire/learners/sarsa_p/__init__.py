@@ -30,7 +30,7 @@ class SarsaPSettings(ModelSettings):
 
     @classmethod
     def for_ranges(cls, sensors: int, columns: int) -> Mapping[str, Any]:
-        return {**super().for_ranges(sensors, columns), "horizon": 4, "rivalry": 3.0}
+        return {**super().for_ranges(sensors, columns), "horizon": 4, "rivalry": 3.0, "model_tolerance": 2.0}
 
 
 class SarsaP(ModelLearner):
