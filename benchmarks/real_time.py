@@ -59,9 +59,8 @@ def main(folder: Path, task: str, fallback: Any, seconds: float) -> None:
             f"{task} {name:<14} p50 {each['latency_p50_us']:>4} µs, p99 {each['latency_p99_us']:>4} µs, "
             f"missed {each['missed']} of {each['ticks']:,} ({each['missed'] / each['ticks']:.3%})"
         )
-    print(
-        f"Sarsa-P's recent return: {status['return']:.0f}, after {status['diagnostics']['value_updates']:,.0f} updates"
-    )
+    updates = status["diagnostics"]["value_updates"]
+    print(f"Sarsa-P's recent return: {status['return']:.0f}, after {updates:,.0f} updates")
 
 
 if __name__ == "__main__":

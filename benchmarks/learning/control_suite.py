@@ -75,7 +75,7 @@ def play(act, env, episodes=10, seed=1_000_000):
             actions.append(act(observation, not actions))
             observation, reward, terminated, truncated, _ = env.step(actions[-1])
             total, over = total + float(reward), terminated or truncated
-        moves += list(np.abs(np.diff(actions, axis=0)).mean(axis=1) / span.mean())
+        moves += list(np.abs(np.diff(actions, axis=0)).mean(axis=1) / span.mean()) or [0.0]
     return {"return": round(total / episodes, 1), "move": round(float(np.mean(moves)), 4)}
 
 
@@ -94,7 +94,10 @@ def trial(learner, task, seed, steps=STEPS, **settings):
     began = time.process_time()
     stepwire.train(agent, env, steps=steps)
     learning = time.process_time() - began - getattr(env, "seconds", 0)
-    return play(acting(agent), make(task)) | {"ms": round(1000 * learning / steps, 2)}
+    return play(acting(agent), make(task)) | {
+        "ms": round(1000 * learning / steps, 2),
+        "stored": agent.experience.replay.size,
+    }
 
 
 def report():

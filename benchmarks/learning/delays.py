@@ -115,7 +115,7 @@ class Blender(Plant):
 
 
 class Crane(Plant):
-    """A trolley is driven either way or left to roll. A camera reports where it is, 3 steps late and noisily."""
+    """A trolley is driven either way or left to roll. A noisy camera reports its place, 3 steps late."""
 
     action_space, set_points = Discrete(3), (-4, 4)
 
@@ -170,10 +170,9 @@ def main():
                 key = {"plant": plant, "seen": seen, "seed": seed}
                 once("delays", partial(trial, **key), **key)
             runs = [each for each in stored("delays") if (each["plant"], each["seen"]) == (plant, seen)]
+            lengths = [each["history"] for each in runs]
             error = statistics.fmean(each["error"] for each in runs)
-            print(
-                f"{plant} from the {seen}: mean error {error:.3f}, history {[each['history'] for each in runs]}"
-            )
+            print(f"{plant} from the {seen}: mean error {error:.3f}, history {lengths}")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Tasks with hidden state: python -m benchmarks.learning.memory [STAGE...] [--task TASK]
 
-The stages are `final` (the stored run's default policy), `race` (ours, until a threshold), `peers` and `report`.
+The stages are `final` (the stored run's default policy), `race` (until a threshold), `peers` and `report`.
 """
 
 import argparse
@@ -24,6 +24,7 @@ POPGYM = {
     "RepeatPreviousEasy": 1.0,
 }
 OWN = ("pendulum-angle", "wet-chicken-hidden")
+SHORTER = {"PositionOnlyCartPoleHard": 20_000, "pendulum-angle": 20_000, "wet-chicken-hidden": 50_000}
 RACED = ("PositionOnlyCartPoleHard", "NoisyPositionOnlyCartPoleEasy")
 STEPS, SEEDS = 100_000, range(300, 305)
 CHECK_EVERY, CHECK_EPISODES, SECONDS_ALLOWED, FRAMES = 2500, 20, 60, 8
@@ -46,7 +47,7 @@ def final(task, seed):
     settings = {"gamma": env.metadata["gamma"]} if task in OWN else {}
     agent = stepwire.SarsaP(env.observation_space, env.action_space, seed=seed, **settings)
     with tempfile.TemporaryDirectory() as folder:
-        stepwire.train(agent, env, steps=STEPS // 2 if task in OWN else STEPS, out=f"{folder}/run")
+        stepwire.train(agent, env, steps=SHORTER.get(task, STEPS), out=f"{folder}/run")
         policy = stepwire.load(f"{folder}/run")
     played = stepwire.evaluate(policy, make(task), episodes=40 if task in OWN else 200, seed=seed + 5000)
     figures = {"return": round(played["mean_return"], 3), "shortest": min(played["lengths"])}
@@ -130,9 +131,7 @@ def report():
             returns, lengths, shortest = (
                 [each[name] for each in runs] for name in ("return", "history", "shortest")
             )
-            print(
-                f"{task}: {statistics.fmean(returns):.3f} {returns}, history {lengths}, shortest episodes {shortest}"
-            )
+            print(f"{task}: {statistics.fmean(returns):.3f} {returns}, history {lengths}, lasting {shortest}")
     for task, name in dict.fromkeys((each["task"], each["learner"]) for each in stored("memory-race")):
         ends = [
             each["curve"][-1]
@@ -140,9 +139,8 @@ def report():
             if (each["task"], each["learner"]) == (task, name)
         ]
         solved = [end[:2] if end[2] >= 0.95 * POPGYM[task] else [math.inf] * 2 for end in ends]
-        print(
-            f"{task}, {name}: {[statistics.median(column) for column in zip(*solved, strict=True)]}, from {ends}"
-        )
+        medians = [statistics.median(column) for column in zip(*solved, strict=True)]
+        print(f"{task}, {name}: {medians}, from {ends}")
 
 
 def main():

@@ -1,4 +1,4 @@
-"""An on/off pump and a continuous valve, as they are and binned: python -m benchmarks.learning.mixed_actions"""
+"""An on/off pump and a valve, continuous and binned: python -m benchmarks.learning.mixed_actions"""
 
 import statistics
 from functools import partial

@@ -14,19 +14,22 @@ from stepwire_envserver.server import Server
 from stepwire_protocol import codec, fields
 from stepwire_protocol.errors import ProtocolError, UsageError
 
+HOLD = "hold"
 SHORTEST_PERIOD = 1e-4
 UNWATCHED_SECONDS = 0.02  # With the action in hand, other messages can wait this long, and the core is free.
 log = logging.getLogger("stepwire.server")
 
 
 def checked_fallback(period: float | None, fallback: Any, action_space: Space[Any]) -> Any:
-    """The fallback as an action of the space, or None in lock step."""
+    """The fallback as an action of the space, HOLD, or None in lock step."""
     if period is None and fallback is None:
         return None
     if period is None or fallback is None:
         raise UsageError("Real time needs both a --period and a --fallback, the action for a late agent.")
     if not isinstance(period, int | float) or not SHORTEST_PERIOD <= period < math.inf:
         raise UsageError(f"The period must be finite and at least {SHORTEST_PERIOD} s, not {period!r}.")
+    if isinstance(fallback, str) and fallback == HOLD:
+        return HOLD
     try:
         action = codec.decoder(action_space, "it")(codec.encoder(action_space, "it", lists=True)(fallback))
         if action not in action_space:
@@ -43,7 +46,8 @@ class Clock:
         self._env, self._server, self._period = env, server, period
         self._encode_action = codec.encoder(env.action_space, "applied_action", lists=True)
         self._decode_action = codec.decoder(env.action_space, "fallback")
-        self._fallback = self._encode_action(fallback)
+        self._holds = fallback is HOLD
+        self._fallback = None if self._holds else self._encode_action(fallback)
         self._next_tick = math.inf
         self._order: Request | None = None
         self._warned = False
@@ -77,13 +81,18 @@ class Clock:
             self._next_tick = math.inf
         elif request.op == "reset":
             self._start_interval()
+            self._fallback = None if self._holds else self._fallback
             self._next_tick = self._replied_at + self._period
 
     def _tick(self) -> None:
         order, self._order = self._order, None
+        if order is None and self._fallback is None:
+            self._next_tick = time.perf_counter() + self._period  # There is no action to hold yet.
+            return
         # Decoded afresh each time, since an environment may change its action in place.
         action = order.action if order else self._decode_action(self._fallback)
         self._applied = self._encode_action(action)
+        self._fallback = self._applied if self._holds else self._fallback
         self._ticks += 1
         self._missed += order is None
         began = time.perf_counter()

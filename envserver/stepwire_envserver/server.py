@@ -58,6 +58,9 @@ class Server:
         render_fps: float | None = None,
         period: float | None = None,
         left_out: Sequence[str] | None = None,
+        tracks: Sequence[str] | None = None,
+        limits: Sequence[str] | None = None,
+        baseline: bool | None = None,
     ) -> None:
         if bind and connect:
             raise UsageError("A server either binds or connects. Give only one of the two.")
@@ -66,6 +69,9 @@ class Server:
             "action_names": action_names,
             "gamma": gamma,
             "left_out": left_out,
+            "tracks": tracks,
+            "limits": limits,
+            "baseline": baseline,
         }
         abilities = {"seeding": seeding, "repeats": True, "rendering": rendering, "render_fps": render_fps}
         hello = _checked_hello(observation_space, action_space, {**about, **abilities, "period": period})
@@ -177,7 +183,9 @@ class Server:
         try:
             self._dispatch.answer({**reply, "info": packable(info)}, running)
         except Exception:  # It is too large, or holds an object that raises. Neither may cost the step.
-            essential = {key: info[key] for key in ("action_mask", "applied_action") if key in info}
+            essential = {
+                key: info[key] for key in ("action_mask", "applied_action", "baseline_action") if key in info
+            }
             self._dispatch.answer({**reply, "info": packable(essential)}, running)
 
     def _read_link(self) -> Request | None:

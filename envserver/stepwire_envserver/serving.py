@@ -16,8 +16,7 @@ from stepwire_envserver.loading import make_env
 from stepwire_envserver.realtime import Clock, checked_fallback
 from stepwire_envserver.server import Server
 from stepwire_protocol.errors import UsageError
-
-METADATA = ("sensor_names", "action_names", "gamma", "render_fps", "left_out")
+from stepwire_protocol.messages import METADATA
 
 
 def serve(
@@ -35,7 +34,8 @@ def serve(
     """Serve an environment, its class or factory, or its name, until interrupted. Then close it.
 
     With neither `bind` nor `connect`, it dials the agent that launched it, or else binds 127.0.0.1:5555.
-    With a `period` in seconds it runs in real time, and applies `fallback` when the agent is late.
+    With a `period` in seconds it runs in real time. When the agent is late, it applies the action
+    `fallback`, or with "hold" the last one.
     """
     with contextlib.ExitStack() as cleanup:
         cleanup.callback(_handle_endings, signal.SIG_DFL)
@@ -57,7 +57,7 @@ def serve(
             seeding=metadata.get("seeding", not getattr(getattr(made, "spec", None), "nondeterministic", 0)),
             rendering=getattr(made, "render_mode", None) == "rgb_array",
             period=period,
-            **{name: metadata.get(name) for name in METADATA},
+            **{name: metadata.get(name) for name in (*METADATA, "left_out")},
         )
         cleanup.enter_context(server)
         if period:

@@ -104,6 +104,9 @@ class Hello:
     period: float | None = None
     lane: bool = False
     left_out: list[str] | None = None
+    tracks: list[str] | None = None
+    limits: list[str] | None = None
+    baseline: bool | None = None
 
     def to_message(self) -> Message:
         return {
@@ -132,6 +135,10 @@ class Hello:
             spaces.build(message.get("action_space"), "action_space"),
             **optional,
         )
+
+
+METADATA = ("sensor_names", "action_names", "gamma", "render_fps", "tracks", "limits", "baseline")
+"""The fields that a Gymnasium environment has in its `metadata`."""
 
 
 def _names(raw: Any, name: str) -> list[str] | None:
@@ -167,4 +174,7 @@ OPTIONAL_FIELDS: dict[str, Callable[[Any, str], Any]] = {
     "period": _positive,
     "lane": fields.flag,
     "left_out": _remarks,
+    "tracks": _names,
+    "limits": _names,
+    "baseline": fields.flag,
 }

@@ -71,7 +71,7 @@ def assert_close(values, expected):
         ("sarsa", SENSORS, spaces.Discrete(3, start=-1), {}),
         ("sarsa", spaces.MultiDiscrete([3, 4]), THREE, {"network": "table"}),
         ("sarsa", IMAGE, spaces.MultiBinary(2), {"network": convolution}),
-        ("sarsa-lambda", spaces.Discrete(7, start=2), spaces.Box(-2, 2, (1, 2)), {}),
+        ("sarsa-lambda", spaces.Discrete(7, start=2), spaces.Box(-2, 2, (1, 2)), {"action_bins": 5}),
         ("dyna", spaces.Box(0, 1, (2,)), THREE, {"preset": "paper", "learning_rate": 0.001}),
         ("sarsa-p", MIXED, spaces.MultiDiscrete([2, 3]), {}),
         ("nrr", MIXED, THREE, QUICK_FITS),

@@ -102,3 +102,21 @@ def test_the_simulator_runs_no_faster_than_its_period(env):
     env.reset()
     ticks = sum(env.step(PUSH)[4]["ticks"] for _ in range(30))
     assert time.monotonic() - began >= ticks * env.hello.period
+
+
+def test_hold_keeps_the_last_action_and_invents_none():
+    with (
+        serve_command(f"{__file__}:Ledger", "--period", "2ms", "--fallback", "hold") as server,
+        connect(server.endpoint) as env,
+    ):
+        for action in (PUSH, FALLBACK):
+            env.reset()
+            time.sleep(0.02)
+            assert env.step(action)[0].sum() == 1
+            time.sleep(0.05)
+            counts, _, _, _, info = env.step(action)
+            assert (counts[1 - action], counts[action], info["applied_action"]) == (
+                0,
+                1 + info["ticks"],
+                action,
+            )

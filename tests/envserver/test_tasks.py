@@ -16,7 +16,13 @@ from stepwire_protocol.errors import UsageError
 def play(env, steps, policy=None):
     """Each step's (observation, reward, terminated, truncated, info), at random unless there is a policy."""
     observation, _ = env.reset(seed=0)
-    for action in np.random.default_rng(1).integers(env.action_space.n, size=steps).tolist():
+    chance, space = np.random.default_rng(1), env.action_space
+    actions = (
+        chance.uniform(space.low, space.high, (steps, 1))
+        if space.shape
+        else chance.integers(space.n, size=steps)
+    )
+    for action in actions.tolist():
         result = env.step(policy(observation) if policy else action)
         yield result
         observation = env.reset()[0] if result[2] or result[3] else result[0]

@@ -8,7 +8,7 @@ import click
 from stepwire.cli import options, output
 from stepwire_protocol.errors import UsageError
 
-COMMANDS = ("status", "freeze", "learn", "explore", "save", "rollback", "stop")
+COMMANDS = ("status", "baseline", "freeze", "learn", "explore", "save", "rollback", "stop")
 
 
 @click.command("control")
@@ -22,6 +22,7 @@ def command(run: Path, order: str, epsilon: str | None, checkpoint: str | int | 
 
     \b
     status       show how the run is doing
+    baseline     hand control back to the baseline, until learn
     freeze       act greedily and learn nothing
     learn        learn and explore again
     explore EPS  explore with this chance, from 0 to 1; auto goes back to the schedule

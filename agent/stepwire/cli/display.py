@@ -19,6 +19,8 @@ LABELS = {"epsilon": "ε", "td_error": "TD error"}
 def status_lines(status: Status) -> list[tuple[str, str]]:
     """A label and a text for each thing that is worth showing."""
     lines = [("progress", _progress(status)), ("return", _returns(status)), ("learner", _learner(status))]
+    if control := status["in_control"]:
+        lines.append(("in control", f"{control['controller']} ({control['reason']})"))
     if status["ticks"]:
         lines.append(("real time", _real_time(status)))
     if status["faults"]:
@@ -52,6 +54,7 @@ def result_lines(status: Status) -> list[str]:
     exploring = status["learning"] and status["epsilon"]
     kept = {
         "return": "Recent return in training, lowered by exploration" if exploring else "Recent return",
+        "in control": "In control",
         "real time": "Real time",
         "faults": "Faults",
     }
@@ -151,7 +154,7 @@ def _learner(status: Status) -> str:
     return ", ".join(
         f"{LABELS.get(name, name.replace('_', ' '))} {_number(value)}"
         for name, value in figures
-        if math.isfinite(value)
+        if math.isfinite(value) and name != "in_control"
     )
 
 

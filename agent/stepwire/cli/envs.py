@@ -29,10 +29,11 @@ def command(registered: bool, as_json: bool) -> None:
     tasks, lines = [], [f"{'TASK':20}{'GAMMA':7}{'ACTIONS':9}{'SENSORS':25}GOAL"]
     for name, (make, summary) in TASKS.items():
         about = make().metadata
-        gamma, sensors, actions = about["gamma"], about["sensor_names"], about["action_names"]
+        gamma, sensors, actions = about.get("gamma"), about["sensor_names"], about.get("action_names")
         tasks.append(
             {"name": name, "summary": summary, "gamma": gamma, "sensors": sensors, "actions": actions}
         )
-        lines.append(f"{name:20}{gamma:<7}{len(actions):<9}{', '.join(sensors):25}{summary}")
+        count = len(actions) if actions else "Box"
+        lines.append(f"{name:20}{gamma or '':<7}{count:<9}{', '.join(sensors):25}{summary}")
     lines += ["", "ENV can also be:", *(f"{form:20}{meaning}" for form, meaning in OTHER_FORMS.items())]
     output.show_result({"tasks": tasks}, as_json, *lines)

@@ -1,5 +1,6 @@
 """`stepwire export`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,8 @@ from stepwire.cli import options, output
 @options.as_json
 def command(stored: Any, onnx: Path, as_json: bool) -> None:
     """Write a run's greedy policy as one ONNX graph, from raw observations to actions."""
-    agent = stored.agent()
+    # The graph takes the baseline's action as an input, and so needs no baseline.
+    agent = replace(stored, baseline="info").agent()
     from stepwire.export import export_onnx
 
     about = export_onnx(agent, onnx)

@@ -78,6 +78,7 @@ def command(
     LOG is CSV or Parquet with a row a time step: the observation, the action then taken, and the reward that
     followed. Column names may be in any letter case.
     """
+    from stepwire.core.actions import BINS
     from stepwire.core.settings import Settings
     from stepwire.learners import registry
     from stepwire.logs.columns import ColumnNames
@@ -97,7 +98,9 @@ def command(
     RunFolder.check_free(out, overwrite)
     keywords = {"seed": 0} | read_settings(config, settings) | options.given(seed=seed, preset=preset)
     bins = Settings.resolve(None, options.given(action_bins=keywords.get("action_bins"))).action_bins
-    target = replace(target_of(env, env_args, link) if env else Target(), actions=actions, action_bins=bins)
+    target = replace(
+        target_of(env, env_args, link) if env else Target(), actions=actions, action_bins=bins or BINS
+    )
     mark = {"point": ".", "comma": ",", None: None}[decimal]
     log = read_log(log_path, ColumnNames(**columns), target, _reward_function(reward_fn), mark)
     for note in log.notes:

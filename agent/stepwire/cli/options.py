@@ -128,6 +128,17 @@ out_run = click.option(
     "--out", type=PATH, metavar="RUN", help="The run folder to make.  [default: a new one under runs/]"
 )
 overwrite = click.option("--overwrite", is_flag=True, help="Replace what an earlier run left at --out.")
+baseline = click.option(
+    "--baseline",
+    metavar="FILE.py:NAME|info",
+    help="The plant's present controller. A stored run needs it again: it is never imported unasked.",
+)
+track = click.option(
+    "--track", multiple=True, metavar="SENSOR=GOAL", help="This sensor should follow that sensor or number."
+)
+limit = click.option(
+    "--limit", multiple=True, metavar='"SENSOR<NUMBER"', help="Not to be crossed; or with >."
+)
 keys = click.option("--keys", type=PATH, metavar="DIR", help="CURVE keys, made by `stepwire keygen`.")
 insecure = click.option("--insecure", is_flag=True, help="Allow an address beyond this host without keys.")
 
@@ -161,10 +172,12 @@ def stored(command: Command) -> Command:
     """RUN, and the options that open it. They arrive as `stored`."""
 
     @functools.wraps(command)
-    def gather(run: Path, checkpoint: Any, settings: dict[str, Any], algo: str | None, **options: Any) -> Any:
-        from stepwire.store.stored import Stored
+    def gather(
+        run: Path, checkpoint: Any, settings: dict[str, Any], algo: Any, baseline: Any, **options: Any
+    ) -> Any:
+        from stepwire.run.stored import Stored
 
-        return command(stored=Stored(run, checkpoint, network_only(settings), algo), **options)
+        return command(stored=Stored(run, checkpoint, network_only(settings), algo, baseline), **options)
 
     wrapped: Command = run(checkpoint(own_code(gather)))
     return wrapped
@@ -176,7 +189,7 @@ def own_code(command: Command) -> Command:
         "--set", "settings", metavar="network=FILE.py:FACTORY", help=f"The custom network {again}"
     )
     algo = click.option("--algo", metavar="FILE.py:NAME", help=f"The learner of your own {again}")
-    wrapped: Command = algo(network(command))
+    wrapped: Command = algo(network(baseline(command)))
     return wrapped
 
 

@@ -18,19 +18,26 @@ def _names(ctx: click.Context, param: click.Parameter, text: str) -> list[str]:
 @click.argument("runs", nargs=-1, required=True, type=options.PATH, metavar="RUN...")
 @click.option("--out", required=True, type=options.PATH, metavar="FILE", help="A .png, .svg or .pdf file.")
 @click.option(
-    "--kind", type=click.Choice(["curves", "errors", "map", "rollouts"]), default="curves", show_default=True
+    "--kind",
+    type=click.Choice(["curves", "errors", "map", "rollouts", "trend"]),
+    default="curves",
+    show_default=True,
 )
 @click.option(
     "--x", type=click.Choice(["steps", "episodes", "seconds"]), default="steps", help="Curves: the x axis."
 )
 @click.option("--columns", default="", callback=_names, metavar="A,B", help="Curves: columns of metrics.csv.")
 @click.option(
-    "--sensors", default="", callback=_names, metavar="A,B", help="Map, rollouts: names or numbers."
+    "--sensors", default="", callback=_names, metavar="A,B", help="Map, rollouts, trend: names or numbers."
 )
 @click.option(
     "--horizon", type=click.IntRange(1, 1000), default=5, help="Rollouts: steps in each.  [default: 5]"
 )
-@click.option("--env", metavar="ENV", help="Map, rollouts: where to play.  [default: the run's, if built in]")
+@click.option(
+    "--env", metavar="ENV", help="All but curves: where to play.  [default: the run's, if built in]"
+)
+@options.track
+@options.limit
 @options.seed
 @options.checkpoint
 @options.own_code
@@ -47,6 +54,7 @@ def command(
     errors    the TD error and the model's error
     map       values and greedy actions, over a grid or two sensors
     rollouts  what the learned model imagines, beside what happened
+    trend     sensors, set points and actuators in time, beside the baseline's
     """
     from stepwire.pictures.canvas import drawing
     from stepwire.pictures.curves import draw_curves
@@ -75,18 +83,28 @@ def _draw_agent(
     checkpoint: str | int | None,
     settings: dict[str, Any],
     algo: str | None,
+    baseline: str | None,
+    track: tuple[str, ...],
+    limit: tuple[str, ...],
     link: dict[str, Any],
 ) -> None:
     from stepwire.client import open_env
+    from stepwire.guard.asking import aims_of
+    from stepwire.guard.guarded import Guarded
     from stepwire.pictures.maps import draw_grid_map, draw_map
     from stepwire.pictures.rollouts import draw_rollouts
+    from stepwire.pictures.trend import draw_trend
     from stepwire.run.matching import check_match
-    from stepwire.store.stored import Stored
+    from stepwire.run.stored import Stored
     from stepwire_envserver.loading import load_grid
     from stepwire_envserver.spec import EnvSpec
 
-    stored = Stored(folder.path, checkpoint, options.network_only(settings), algo)
+    stored = Stored(folder.path, checkpoint, options.network_only(settings), algo, baseline)
     agent = stored.agent()
+    if kind != "trend" and isinstance(agent, Guarded):
+        if agent.corrects:
+            raise UsageError("This agent's learner only corrects its baseline. Draw it with --kind trend.")
+        agent = agent.learner
     if env or (folder.path.is_dir() and EnvSpec.parse(folder.config.env or "").is_stock):
         env, env_args = stored.env_for("plot", env, env_args)
     if kind == "map" and env and (grid := load_grid(env)):
@@ -98,8 +116,19 @@ def _draw_agent(
             draw_map(figure, agent, remote, sensors, seed or 0)
         elif remote is None:
             raise UsageError(
-                "Roll-outs need the environment. Name it with --env: only a built-in task or a Gymnasium id "
+                "This plot needs the environment. Name it with --env: only a built-in task or a Gymnasium id "
                 "is reused from a run folder."
+            )
+        elif kind == "trend":
+            aims = aims_of(agent, remote, track or None, limit or None)
+            draw_trend(
+                figure,
+                agent,
+                baseline or getattr(agent, "controller", None),
+                aims,
+                remote,
+                sensors,
+                seed or 0,
             )
         else:
             draw_rollouts(figure, agent, remote, sensors, horizon, seed or 0)

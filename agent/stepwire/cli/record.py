@@ -29,6 +29,7 @@ def command(
 ) -> None:
     """Play at random, and write the steps as a log for `fit`."""
     from stepwire.client import start_envs
+    from stepwire.guard.aims import NONE
     from stepwire.logs import Recorder
     from stepwire.run.api import train
 
@@ -37,7 +38,7 @@ def command(
         from stepwire.learners.random_player import RandomPlayer
 
         player = RandomPlayer(remote.observation_space, remote.action_space, seed=seed, actions=actions)
-        result = train(player, remote, steps=steps, record=out)
+        result = train(player, remote, steps=steps, record=out, baseline=NONE, track=NONE, limit=NONE)
     output.show_result(
         {key: result[key] for key in ("steps", "episodes", "stop_reason")}
         | {"seed": player.seed, "log": str(out)},

@@ -14,7 +14,11 @@ from stepwire.cli import options
 @click.option("--bind", metavar="ENDPOINT", help="Where to wait for agents.  [default: tcp://127.0.0.1:5555]")
 @click.option("--connect", metavar="ENDPOINT", help="Dial an agent that was given listen:ENDPOINT.")
 @click.option("--period", type=options.Duration(), help="Run in real time, one step each period, as in 10ms.")
-@click.option("--fallback", metavar="ACTION", help="The action for a tick that the agent misses: 0, [0.5,0].")
+@click.option(
+    "--fallback",
+    metavar="ACTION",
+    help="The action for a tick that the agent misses: 0, [0.5,0], or hold to keep the last.",
+)
 @options.env_args
 @options.keys
 @options.insecure

@@ -36,6 +36,11 @@ from stepwire.learners import registry
 @options.settings
 @click.option("--show-settings", is_flag=True, help="Only print the settings, as TOML for --config.")
 @options.actions
+@options.baseline
+@options.track
+@options.limit
+@click.option("--max-move", metavar="5%", help="The most of its range that an actuator moves in a step.")
+@click.option("--authority", metavar="30%", help="The most of its range that it strays from the baseline.")
 @click.option("--from", "source", type=options.PATH, metavar="RUN", help="Start from this run's agent.")
 @options.checkpoint
 @click.option("--num-envs", type=options.POSITIVE, default=1, metavar="N", help="Launch N of each ENV.")
@@ -78,13 +83,15 @@ def command(
     Without --steps, --episodes or --stop-at, it learns until Ctrl-C, and then saves.
     """
     from stepwire.client import open_env
+    from stepwire.guard.asking import GUARD_KEYWORDS, guarded
     from stepwire.run.choice import LearnerChoice, read_settings
     from stepwire.run.setup import Simulators, new_run
     from stepwire.store.config import Plan, RunConfig
     from stepwire.store.folder import RunFolder
 
     keywords = read_settings(config, settings) | options.given(preset=preset, seed=seed, actions=actions)
-    choice = LearnerChoice(algo, keywords, source, checkpoint)
+    guard = {name: goals.pop(name) or None for name in GUARD_KEYWORDS}
+    choice = LearnerChoice(algo, keywords, source, checkpoint, guard["baseline"])
     if show_settings:
         with open_env(envs[0], env_args=env_args, **link) if envs and not source else nullcontext() as env:
             resolved = choice.settings(env)
@@ -96,7 +103,7 @@ def command(
     RunFolder.check_free(out, overwrite)
     with ExitStack() as stack:
         remotes, second = simulators.start(plan, stack)
-        agent = choice.make(remotes[0])
+        agent = guarded(choice.make(remotes[0]), remotes[0], **guard)
         network = keywords["network"] if registry.names_code(keywords.get("network")) else None
         origin = simulators.in_config() | {"network": network, "started_from": source and str(source)}
         described = RunConfig.of(agent, record=record, plan=plan, **origin)

@@ -23,7 +23,7 @@ from stepwire_envserver.adapting import announce
 from stepwire_protocol import codec, fields
 from stepwire_protocol.errors import ProtocolError, SimulatorLost, StepFault, UsageError
 from stepwire_protocol.info import packable
-from stepwire_protocol.messages import Hello, Message
+from stepwire_protocol.messages import METADATA, Hello, Message
 from stepwire_protocol.waiting import Waiter
 
 ABANDON_SECONDS = 1.0
@@ -71,7 +71,7 @@ class RemoteEnv(Env[Any, Any]):
 
     @cached_property
     def metadata(self) -> dict[str, Any]:  # type: ignore[override]
-        given = {n: getattr(self.hello, n) for n in ("sensor_names", "action_names", "gamma", "render_fps")}
+        given = {n: getattr(self.hello, n) for n in METADATA}
         modes = [self.render_mode] if self.render_mode else []
         return {"render_modes": modes, **{name: value for name, value in given.items() if value is not None}}
 

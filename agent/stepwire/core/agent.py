@@ -57,6 +57,9 @@ class Stream(Protocol):
     def abandon(self) -> None:
         """Drops the episode without taking its last state for terminal."""
 
+    def relive(self, observation: Any, info: Info) -> None:
+        """Before `restore`, sees each observation of the episode again, for what cannot be saved."""
+
     def state(self) -> Arrays: ...
 
     def restore(self, state: Arrays) -> None: ...
@@ -80,6 +83,9 @@ class Agent(ABC):
         if seed is not None and not (isinstance(seed, Integral) and 0 <= seed < 2**63):
             raise UsageError(f"The seed must be a whole number from 0 to 2**63 - 1, not {seed!r}.")
         self.seed = secrets.randbits(31) if seed is None else int(seed)
+        self.given = {"preset": preset, "actions": actions, **settings}
+        self.guarded: Self | None = None
+        """This agent under a guard, once it has been trained under one. It then acts and is saved as that."""
         self.network_factory = settings["network"] if callable(settings.get("network")) else None
         custom = {"network": "custom"} if self.network_factory else {}
         self.observation_space, _ = narrowed(observation_space, [])
@@ -157,12 +163,18 @@ class Agent(ABC):
 
     def freeze(self) -> None:
         self.learning, self.fixed_epsilon = False, 0.0
+        if self.guarded:
+            self.guarded.freeze()
 
     def unfreeze(self) -> None:
         self.learning, self.fixed_epsilon = True, None
+        if self.guarded:
+            self.guarded.unfreeze()
 
     def frozen(self, replay: bool = True) -> Self:
         """A greedy copy that learns nothing, with or without the stored steps."""
+        if self.guarded:
+            return self.guarded.frozen(replay)
         snapshot = self.snapshot()
         copy = self.from_checkpoint(snapshot if replay else snapshot.without_replay(), self.network_factory)
         copy.freeze()
@@ -170,7 +182,7 @@ class Agent(ABC):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         check_replaceable(Path(path), checkpoints.MARK)
-        checkpoints.write(self.snapshot(), path)
+        checkpoints.write((self.guarded or self).snapshot(), path)
 
     def snapshot(self) -> Checkpoint:
         names = ("algo", "seed", "sensor_names", "action_names", "learning", "fixed_epsilon")

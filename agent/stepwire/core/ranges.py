@@ -57,7 +57,7 @@ class ActionRanges(Actions):
             return ActionSet(self.space)
         except UsageError:
             raise UsageError(
-                "There are too many actions to give a value for each. Name some: values(observation, actions)."
+                "There are too many actions to value each. Name some: values(observation, actions)."
             ) from None
 
     def locate(self, action: Any) -> tuple[int | None, NDArray[np.float64]]:

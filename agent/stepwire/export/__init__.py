@@ -10,15 +10,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium import spaces
-from numpy.typing import NDArray
 
-from stepwire.core.actions import Actions
 from stepwire.core.files import check_replaceable, write_atomically
+from stepwire.export.guarded import GuardedPolicy
+from stepwire.export.policies import as_given, policy_of
+from stepwire.guard.guarded import Guarded
 from stepwire.learners.learner import Learner
-from stepwire.networks.action_codes import ActionCodes
 from stepwire.networks.torch_scaling import Standardiser
-from stepwire.parts.modules import Decode
 from stepwire_protocol.errors import StepwireError, UsageError, printable
 
 FORMAT_VERSION = 1
@@ -28,68 +26,30 @@ ONNX_MARK = b"\n\x0eformat_version\x12"
 """The first key of the metadata, as protobuf writes it."""
 
 
-class Policy(torch.nn.Module):
-    """`greedy_module`, then the choice among the allowed actions."""
-
-    def __init__(self, agent: Learner) -> None:
-        super().__init__()
-        self.network, self.offset = agent.greedy_module()
-        self.actions = torch.nn.Buffer(torch.from_numpy(_as_given(agent.actions, agent.actions.table)))
-        self.mask_entries = torch.nn.Buffer(torch.from_numpy(_mask_entries(agent.actions)))
-
-    def forward(
-        self,
-        observation: torch.Tensor,
-        action_mask: torch.Tensor | None = None,
-        state: torch.Tensor | None = None,
-    ) -> tuple[torch.Tensor, ...]:
-        values = self.network(observation) if state is None else self.network(observation, state)
-        allowed = values
-        if action_mask is not None:
-            forbidden = (action_mask.to(torch.int32)[:, self.mask_entries] == 0).any(dim=2)
-            allowed = values.masked_fill(forbidden, -torch.inf)
-        choice = allowed.argmax(dim=1)
-        outputs = (values + self.offset, self.actions.index_select(0, choice))
-        return outputs if state is None else (*outputs, self.network.next_state(observation, state, choice))
-
-
-class RangedPolicy(torch.nn.Module):
-    """The same where actions are not listed. It has no values to give."""
-
-    def __init__(self, agent: Learner) -> None:
-        super().__init__()
-        self.network, _ = agent.greedy_module()
-        self.sample = torch.from_numpy(_as_given(agent.actions, np.zeros((1, agent.actions.layout.size))))
-        exact = agent.actions.layout.dtype == np.float64 and self.sample.dtype != torch.float32
-        self.decode = Decode(ActionCodes(agent.actions), torch.float64 if exact else torch.float32)
-
-    def forward(
-        self,
-        observation: torch.Tensor,
-        action_mask: torch.Tensor | None = None,
-        state: torch.Tensor | None = None,
-    ) -> tuple[torch.Tensor, ...]:
-        rows = self.decode(
-            self.network(observation) if state is None else self.network(observation, state), action_mask
-        )
-        action = rows.to(self.sample.dtype).reshape(-1, *self.sample.shape[1:])
-        return (action,) if state is None else (action, self.network.next_state(observation, state, rows))
-
-
 def export_onnx(agent: Learner, path: str | os.PathLike[str]) -> dict[str, Any]:
     """Writes the graph, and returns its metadata."""
     if not importlib.util.find_spec("onnxscript"):
         raise UsageError("Export needs two more packages. Install them with: pip install onnx onnxscript")
     check_replaceable(Path(path), ONNX_MARK)
-    policy = (Policy if len(agent.actions) else RangedPolicy)(agent).eval()
-    number = torch.float64 if _needs_doubles(policy) and agent.layout.dtype == np.float64 else torch.float32
+    agent = agent.guarded or agent
+    guard = agent if isinstance(agent, Guarded) else None
+    policy = GuardedPolicy(guard).eval() if guard else policy_of(agent)
+    number = (
+        torch.float64
+        if (guard or _needs_doubles(policy)) and agent.layout.dtype == np.float64
+        else torch.float32
+    )
     # A batch of two, since the exporter takes a size of one for a constant.
     row = np.clip(0, agent.layout.low, agent.layout.high)
     inputs = {"observation": torch.tensor(row, dtype=number).repeat(2, 1)}
-    outputs = ["values", "action"] if len(agent.actions) else ["action"]
+    outputs = ["values", "action"] if len(agent.actions) and not guard else ["action"]
     if agent.actions.mask_size:
         inputs["action_mask"] = torch.ones(2, agent.actions.mask_size, dtype=torch.int8)
-    if state_size := getattr(agent, "state_size", 0):
+    if guard and guard.controller is not None:
+        inputs["baseline_action"] = torch.from_numpy(
+            as_given(agent.actions, guard.steering.still.repeat(2, axis=0))
+        )
+    if state_size := getattr(policy if guard else agent, "state_size", 0):
         inputs["state"] = torch.zeros(2, state_size, dtype=number)
         outputs.append("next_state")
     model = _trace(policy, inputs, outputs)
@@ -100,7 +60,7 @@ def export_onnx(agent: Learner, path: str | os.PathLike[str]) -> dict[str, Any]:
         "inputs": list(inputs),
         "outputs": outputs,
         "observation": agent.sensor_names or agent.layout.names(),
-        "actions": _as_given(agent.actions, agent.actions.table).tolist(),
+        "actions": as_given(agent.actions, agent.actions.table).tolist(),
     }
     for key, value in metadata.items():
         model.metadata_props.add(key=key, value=json.dumps(value))
@@ -146,18 +106,3 @@ def _trace(policy: torch.nn.Module, inputs: dict[str, torch.Tensor], outputs: li
     for node in model.graph.node:
         node.ClearField("metadata_props")
     return model
-
-
-def _as_given(actions: Actions, rows: NDArray[np.float64]) -> NDArray[Any]:
-    """Each action in its space's shape and type; those of a Dict or Tuple as one flat row."""
-    space = actions.space
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        return rows.astype(np.float32)
-    return rows.astype(space.dtype).reshape(len(rows), *(space.shape or ()))
-
-
-def _mask_entries(actions: Actions) -> NDArray[np.int64]:
-    """For each action, the entries of the environment's mask that must all be set."""
-    probes = 1 - np.eye(actions.mask_size, dtype=np.int8)
-    needed = np.array([~actions.allowed(probe) for probe in probes]).reshape(-1, len(actions))
-    return np.ascontiguousarray(np.nonzero(needed.T)[1].reshape(len(actions), -1))

@@ -7,16 +7,23 @@ from typing import Generic, TypeVar
 
 P = TypeVar("P")
 
-RIVAL_SCORES = 5
+REMEMBERED_SCORES, RIVAL_SCORES = 12, 5
 FLAWLESS_TRIES = 3
 """A champion whose scores have never varied has this many trials, less one, for each of a challenger."""
 
 
-def _is_a_fall(score: float, earlier: list[float]) -> bool:
+def is_a_fall(score: float, earlier: list[float]) -> bool:
     """Whether it lies well below them all. One score alone has no spread, so its own size stands in."""
     if not earlier:
         return False
     return score < min(earlier) - (2 * pstdev(earlier) if len(earlier) > 1 else abs(earlier[0]))
+
+
+def lead_of(own: list[float], other: list[float]) -> tuple[float, float, int]:
+    """The difference of the means, its standard error, and the degrees of freedom of that."""
+    squares, freedom = len(own) * pvariance(own) + len(other) * pvariance(other), len(own) + len(other) - 2
+    doubt = math.sqrt(squares / max(freedom, 1) * (1 / len(own) + 1 / len(other)))
+    return fmean(own) - fmean(other), doubt, freedom
 
 
 @dataclass
@@ -50,7 +57,7 @@ class Contest(Generic[P]):
     def shaken(self) -> bool:
         """Whether it is the champion's own last score that has fallen."""
         scores = self.champion.scores if self.champion and self.doubted else []
-        return bool(scores) and _is_a_fall(scores[-1], scores[:-1])
+        return bool(scores) and is_a_fall(scores[-1], scores[:-1])
 
     def next_up(self) -> Contender[P] | None:
         """Whose trial is due. None asks for a new challenger."""
@@ -72,19 +79,19 @@ class Contest(Generic[P]):
         earlier, shaken = contender.scores, self.shaken
         contender.scores, contender.tried_at = [*earlier, score][-self.remembered :], step
         if contender is not self.champion:
-            self.doubted |= self.remembered > 1 and not earlier and _is_a_fall(score, self.rival_scores)
-        elif self.doubted and _is_a_fall(score, earlier[:-1] if shaken else earlier):
+            self.doubted |= self.remembered > 1 and not earlier and is_a_fall(score, self.rival_scores)
+        elif self.doubted and is_a_fall(score, earlier[:-1] if shaken else earlier):
             contender.scores, self.rival_scores, self.doubted, self.changed = [score], [], False, True
             self.challenger = None
         else:
-            self.doubted = self.remembered > 1 and _is_a_fall(score, earlier)
+            self.doubted = self.remembered > 1 and is_a_fall(score, earlier)
         self.lowest = min(self.lowest, score)
         self.confirmed |= contender is self.champion
         self._judge()
 
     def note_rival(self, score: float) -> None:
         """The score of the learner itself, which would be chosen in the champion's place."""
-        self.doubted |= bool(self.champion) and _is_a_fall(score, self.rival_scores)
+        self.doubted |= bool(self.champion) and is_a_fall(score, self.rival_scores)
         self.rival_scores = [*self.rival_scores, score][-RIVAL_SCORES:]
         self.lowest = min(self.lowest, score)
 
@@ -111,9 +118,7 @@ class Contest(Generic[P]):
             self._dismiss(winner=challenger)
             return
         own, other = challenger.scores, champion.scores
-        lead = fmean(own) - fmean(other)
-        squares = len(own) * pvariance(own) + len(other) * pvariance(other)
-        doubt = math.sqrt(squares / max(len(own) + len(other) - 2, 1) * (1 / len(own) + 1 / len(other)))
+        lead, doubt, _ = lead_of(own, other)
         decided = len(own) >= (self.remembered + 2) // 3
         if (lead > doubt and len(own) > 1) or (
             decided and (lead > 0 or (lead == 0 and self.remembered == 1))

@@ -11,15 +11,15 @@ from numpy.typing import NDArray
 
 from stepwire.core.agent import Info
 from stepwire.core.checkpoint import Arrays, Checkpoint, nested, part
-from stepwire.guard.contest import Contest
+from stepwire.guard.contest import REMEMBERED_SCORES, Contest
 from stepwire.learners.learner import Learner
 
 ROLES: tuple[Literal["champion"], Literal["challenger"]] = ("champion", "challenger")
 FIRST_STEP = 2000
-MOST_EPSILON = 0.25
-"""A learner that explores more than this is still searching, and is left to it."""
+MOST_EPSILON, MOST_NOISE = 0.25, 0.05
+"""A learner that explores more than this is still searching, and is left to it. Where actions are not
+listed, a frozen policy's steps show nothing of other actions, and the bound is that of the long run."""
 SHORTEST_TURN, WINDOW, LONGEST_EPISODE = 200, 500, 10_000
-REMEMBERED_SCORES = 12
 STEPS_A_REST, MOST_RESTS = 30_000, 7
 """The learner's turn is as long as a trial, and once more for each so many steps."""
 
@@ -122,6 +122,9 @@ class Trials:
         self._learner.abandon()
         self._turn, self._action, self._unreviewed = Turn(), None, False
 
+    def relive(self, observation: Any, info: Info) -> None:
+        self._learner.relive(observation, info)
+
     def forget(self) -> None:
         self.contest, self._turn = Contest(REMEMBERED_SCORES, changed=self.contest.changed), Turn()
 
@@ -156,7 +159,8 @@ class Trials:
     def _next_turn(self) -> Turn:
         agent = self._agent
         due = agent.steps >= self._schedule.due or self.contest.doubted
-        if self._is_steered() or not due or agent.epsilon > MOST_EPSILON or agent.diverged():
+        most = MOST_EPSILON if len(agent.actions) else max(MOST_NOISE, agent.settings.epsilon)
+        if self._is_steered() or not due or agent.epsilon > most or agent.diverged():
             return Turn(began=not self._over, midway=not self._over)
         contender = self.contest.next_up() or self.contest.enter(agent.snapshot().without_replay())
         self._load(contender.policy)

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from gymnasium import spaces
@@ -33,6 +33,8 @@ class Learner(Agent):
     """Write `build` and `learn`. The rest works through `q`, and is overridden by a learner that has none."""
 
     q: Values
+    _stand_in: "Learner | None" = None
+    """Its guard, if that has made a learner of its own on this one's pattern."""
 
     def __init_subclass__(cls) -> None:
         # A stored run must never take someone's subclass for the built-in learner that it derives from.
@@ -117,12 +119,12 @@ class Learner(Agent):
     @property
     def steps(self) -> int:
         """Steps learned from."""
-        return self.experience.steps
+        return self._stand_in.steps if self._stand_in else self.experience.steps
 
     @property
     def episodes(self) -> int:
         """Episodes learned to their end."""
-        return self.experience.episodes
+        return self._stand_in.episodes if self._stand_in else self.experience.episodes
 
     @property
     def epsilon(self) -> float:
@@ -131,6 +133,8 @@ class Learner(Agent):
 
     def values(self, observation: Any, actions: Sequence[Any] | None = None) -> Doubles:
         """Q for each of these actions; by default for each of `self.actions.listed`."""
+        if self._stand_in:
+            return self._stand_in.values(observation, actions)
         row = self.task.history.opening(self.layout.row(observation))
         if actions is None:
             return self.values_at(row)
@@ -144,6 +148,9 @@ class Learner(Agent):
         return np.asarray(self.values_at(row), np.float64)[[number for number, _ in located]]
 
     def stream(self, declared: spaces.Space[Any] | None = None) -> LearnerStream:
+        return self.guarded.stream(declared) if self.guarded else self.unguarded_stream(declared)
+
+    def unguarded_stream(self, declared: spaces.Space[Any] | None) -> LearnerStream:
         return LearnerStream(self, None if declared is None else RowLayout(narrowed(declared, [])[0]))
 
     def new_episode(self, declared: RowLayout | None) -> tuple[Episode, Pace | None]:
@@ -157,10 +164,19 @@ class Learner(Agent):
         """Does what compiled code has asked for, by that time if it can."""
         self.experience.tend(self.sensor_labels)
 
+    def hand_over_to(self, guard: Self, keeps_learning: bool) -> None:
+        """From now on it acts, and is saved, only through that."""
+        self.guarded, self._stand_in = guard, None if keeps_learning else guard
+        vars(self).pop("_own_stream", None)
+
+    def in_control(self) -> dict[str, str] | None:
+        """Who is, and why, where a guard holds a contest for that."""
+        return None
+
     def rehearse(self) -> None:
         """Has a copy take a few made-up steps, so that all is compiled and loaded before a clock runs."""
         copy, observation = (
-            self.frozen(replay=False),
+            self.from_checkpoint(self.snapshot().without_replay(), self.network_factory),
             self.layout.value(np.clip(1, self.layout.low, self.layout.high)),
         )
         copy.learning = self.learning

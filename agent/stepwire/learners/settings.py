@@ -53,7 +53,9 @@ class OnlineSettings(Settings):
     updates: int = setting(
         0, "Where actions are not listed: further updates of critic and actor a step.", high=1000
     )
-    span: int = setting(3, "Stored steps in a row that make the target of such an update.", low=1, high=1000)
+    span: int = setting(
+        3, "Stored steps in such a target; thrice that if episodes terminate.", low=1, high=1000
+    )
     smoothness: float = setting(0.5, "The actor's cost of moving an actuator.", high=1000)
     curiosity: float = setting(1.5, "The early reward for rare states.", high=1000)
 

@@ -122,6 +122,9 @@ class LearnerStream:
     def abandon(self) -> None:
         self._abandon()
 
+    def relive(self, observation: Any, info: Info) -> None:
+        pass
+
     def state(self) -> Arrays:
         if self._task is not self._agent.task:
             self._follow()

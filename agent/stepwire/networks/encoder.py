@@ -21,6 +21,9 @@ class Past(NamedTuple):
     block: int = 0
 
 
+NO_PAST = Past()
+
+
 class Encoder(Struct):
     """A category becomes one-hot, a flag stays 0 or 1, and any other column becomes (x − shift) · gain.
 
@@ -29,8 +32,8 @@ class Encoder(Struct):
     """
 
     def __init__(
-        self, layout: RowLayout, scaling: Scaling | None, one_hot: bool = True, past: Past = Past()
-    ) -> None:  # noqa: B008
+        self, layout: RowLayout, scaling: Scaling | None, one_hot: bool = True, past: Past = NO_PAST
+    ) -> None:
         self.categories = layout.categories * one_hot
         self.flags = layout.flags & one_hot
         self.measured = (self.categories == 0) & ~self.flags

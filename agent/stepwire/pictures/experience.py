@@ -1,12 +1,13 @@
 """Real steps to draw, and the names of what is in them."""
 
-from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium
 
+from stepwire.core.agent import Agent
 from stepwire.learners.learner import Learner
 from stepwire.pictures.canvas import label
+from stepwire.run.episodes import Episode, Episodes
 from stepwire.run.loop import Loop
 from stepwire.run.matching import check_match
 from stepwire_protocol.errors import UsageError, did_you_mean
@@ -14,31 +15,10 @@ from stepwire_protocol.errors import UsageError, did_you_mean
 Env = gymnasium.Env[Any, Any]
 
 
-@dataclass
-class Episode:
-    """There is one more observation than there are actions and rewards."""
-
-    observations: list[Any]
-    actions: list[Any] = field(default_factory=list)
-    rewards: list[float] = field(default_factory=list)
-
-
-class _Episodes(list[Episode]):
-    """The loop's recorder, in memory."""
-
-    def start(self, stream: int, observation: Any) -> None:
-        self.append(Episode([observation]))
-
-    def step(self, stream: int, action: Any, observation: Any, reward: float, *flags_and_info: Any) -> None:
-        self[-1].observations.append(observation)
-        self[-1].actions.append(flags_and_info[-1].get("applied_action", action))
-        self[-1].rewards.append(reward)
-
-
-def play(agent: Learner, env: Env, steps: int, epsilon: float, seed: int) -> list[Episode]:
+def play(agent: Agent, env: Env, steps: int, epsilon: float, seed: int) -> list[Episode]:
     """The episodes of that many steps, in which nothing is learned."""
     check_match(agent, env)
-    policy, episodes = agent.frozen(replay=False), _Episodes()
+    policy, episodes = agent.frozen(replay=False), Episodes()
     policy.fixed_epsilon = epsilon
     loop = Loop([env], policy, seed)
     loop.step_limit, loop.recorder = steps, episodes

@@ -3,6 +3,7 @@
 from typing import Any
 
 from stepwire.learners.learner import Learner
+from stepwire.parts import ValueFunction
 from stepwire.run.choice import LearnerChoice
 from stepwire.run.loop import Loop
 from stepwire.run.slot import Env
@@ -26,6 +27,7 @@ def converge(agent: Learner, env: Env, acceptable: Acceptable, episodes: int) ->
     while fewest_wrong and agent.episodes < episodes:
         loop.episode_limit = agent.episodes + CHECK_EVERY
         loop.play_out()
+        assert isinstance(agent.q, ValueFunction)
         greedy = agent.q.values([cell for cell, _ in acceptable]).argmax(axis=1)
         wrong = sum(not allowed[move] for move, (_, allowed) in zip(greedy, acceptable, strict=True))
         fewest_wrong = min(fewest_wrong, wrong)

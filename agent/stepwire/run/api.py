@@ -8,7 +8,11 @@ from dataclasses import fields
 from typing import Any
 
 from stepwire.client import RemoteEnv, open_env
+from stepwire.core.agent import Agent
+from stepwire.guard.asking import GUARD_KEYWORDS, aims_of, guarded
+from stepwire.guard.controller import Controller
 from stepwire.learners.learner import Learner
+from stepwire.run.episodes import Wear, gain_interval
 from stepwire.run.evaluation import EPISODES, Evaluation, episodes_loop, summarise
 from stepwire.run.matching import check_match
 from stepwire.run.runner import Result
@@ -38,16 +42,19 @@ def train(
     `goals` takes `steps`, `episodes`, `stop_at`, `eval_every`, `episode_cap`, `checkpoint_every`, `keep`,
     `trials` and `tensorboard`. Without one of the first three, it learns until Ctrl-C. `seed`, the agent's by
     default, seeds the episodes. `callback` gets each row of metrics, and returns True to stop.
+    `baseline`, `track`, `limit`, `max_move` and `authority` put the agent under a guard, which it then keeps.
     A launched environment is evaluated on a second launch, and any other on `eval_env`.
     """
     envs: list[Any] = list(env) if isinstance(env, list | tuple) else [env]
     if not envs or not all(hasattr(each, "step") for each in envs):
         raise UsageError(f"train takes a gymnasium.Env, such as stepwire.launch('CartPole-v1'), not {env!r}.")
-    known = [each.name for each in fields(Plan)]
+    guard = {name: goals.pop(name, None) for name in GUARD_KEYWORDS}
+    known = [*(each.name for each in fields(Plan)), *GUARD_KEYWORDS]
     for name in goals.keys() - known:
         raise UsageError(f"train takes no keyword {name!r}.{did_you_mean(name, known)}")
     plan, seed = Plan(**goals), agent.seed if seed is None else _checked_seed(seed)
     RunFolder.check_free(out, overwrite)
+    agent = guarded(agent, envs[0], **guard)
     origin: dict[str, Any] = {}
     if all(isinstance(each, RemoteEnv) for each in envs):
         # So that `eval` and `resume` find the environments again.
@@ -76,17 +83,51 @@ def train(
 
 
 def evaluate(
-    agent: Learner, env: Env, *, episodes: int = EPISODES, seed: int = 0, episode_cap: int = EPISODE_CAP
+    agent: Any,
+    env: Env,
+    *,
+    episodes: int = EPISODES,
+    seed: int = 0,
+    episode_cap: int = EPISODE_CAP,
+    baseline: Any = None,
+    limit: Any = None,
 ) -> Evaluation:
-    """Plays greedy episodes, each of at most `episode_cap` steps, and returns the fields of `eval --json`."""
-    plan = Plan(episodes=episodes, episode_cap=episode_cap)
+    """Plays greedy episodes, each of at most `episode_cap` steps, and returns the fields of `eval --json`.
+
+    The agent may be any controller that could be a `baseline`. A baseline plays the same episodes.
+    """
+    plan, seed = Plan(episodes=episodes, episode_cap=episode_cap), _checked_seed(seed)
+    if not isinstance(agent, Agent):
+        agent = Controller(env.observation_space, env.action_space, agent)
     check_match(agent, env)
     policy = agent.frozen(replay=False)
-    loop = episodes_loop(policy, env, plan.episodes or EPISODES, _checked_seed(seed), plan.episode_cap)
-    loop.play_out()
-    if capped := loop.lengths.count(plan.episode_cap):
-        log.info("%d of the episodes reached the cap of %s steps.", capped, f"{plan.episode_cap:,}")
-    return summarise(loop)
+    aims = aims_of(policy, env, limit=limit)
+
+    def played(player: Agent) -> tuple[Evaluation, Wear]:
+        loop, wear = (
+            episodes_loop(player, env, plan.episodes or EPISODES, seed, plan.episode_cap),
+            Wear(player, aims),
+        )
+        loop.recorder = wear if baseline is not None or len(aims.bounds) else None
+        loop.play_out()
+        if capped := loop.lengths.count(plan.episode_cap):
+            log.info("%d of the episodes reached the cap of %s steps.", capped, f"{plan.episode_cap:,}")
+        return summarise(loop), wear
+
+    rival = None if baseline is None else Controller(env.observation_space, env.action_space, baseline)
+    result, wear = played(policy)
+    if rival or len(aims.bounds):
+        result["travel"], result["violations"] = wear.travel, wear.violations
+    if rival:
+        other, wear = played(rival)
+        result["baseline_return"], result["gain"] = (
+            other["mean_return"],
+            result["mean_return"] - other["mean_return"],
+        )
+        paired = not isinstance(env, RemoteEnv) or env.hello.seeding
+        result["gain_interval"] = gain_interval(result["returns"], other["returns"], paired)
+        result["baseline_travel"], result["baseline_violations"] = wear.travel, wear.violations
+    return result
 
 
 def _checked_seed(seed: Any) -> int:

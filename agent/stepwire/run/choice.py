@@ -9,6 +9,7 @@ from stepwire.core.checkpoint import Checkpoint
 from stepwire.core.errors import CheckpointError
 from stepwire.core.rows import RowLayout
 from stepwire.core.settings import Settings
+from stepwire.guard.guarded import Guarded
 from stepwire.learners import registry
 from stepwire.learners.learner import Learner
 from stepwire.run.slot import Env
@@ -26,6 +27,8 @@ class LearnerChoice:
     keywords: dict[str, Any]
     source: Path | None = None
     checkpoint: Which = None
+    baseline: Any = None
+    """For a `source` that has one."""
 
     def settings(self, env: Env | None = None) -> Settings:
         """Those that `make` would give the agent."""
@@ -52,6 +55,8 @@ class LearnerChoice:
             if keywords.keys() <= {"seed"}:
                 raise
             raise UsageError(f"{error} With --from, leave out settings that change a size.") from None
+        if stored.header.get("guard"):
+            agent = Guarded.around(agent, stored, self.baseline)
         agent.unfreeze()
         return agent
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from stepwire.core.errors import CheckpointError, Diverged
+from stepwire.guard.guarded import Guarded
 from stepwire.run.control_socket import ControlSocket, Reply
 from stepwire.run.runner import Runner
 from stepwire.run.status import status_of
@@ -47,8 +48,14 @@ class Control:
         elif command == "stop":
             runner.stop("stopped")
             self._awaiting_stop.append(reply)
+        elif command == "baseline":
+            if not (isinstance(runner.agent, Guarded) and runner.agent.controller is not None):
+                raise UsageError("This run has no baseline to hand back to.")
+            runner.agent.handed_back = True
+            log.info("control: %s", message := "The baseline has control.")
+            _answer(reply, status_of(runner), message)(None)
         elif runner.saver is None:
-            raise UsageError("A deployed agent takes only status and stop.")
+            raise UsageError("A deployed agent takes only status, baseline and stop.")
         elif command == "save":
             step = runner.loop.totals.steps
             status = status_of(runner) | {
@@ -80,7 +87,7 @@ def _change(runner: Runner, command: object, value: Any) -> str:
         agent.freeze()
         return "Frozen: acting greedily and learning nothing."
     if command == "learn":
-        if not agent.learning:
+        if not agent.learning or getattr(agent, "handed_back", False):
             agent.unfreeze()
         return "Learning."
     if command == "explore" and value is None:

@@ -3,8 +3,9 @@
 import logging
 import statistics
 import time
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
+from stepwire.core.agent import Agent
 from stepwire.core.checkpoint import Checkpoint
 from stepwire.core.errors import RecurringFault
 from stepwire.guard.contest import Contender, Contest
@@ -25,9 +26,16 @@ class Evaluation(TypedDict):
     mean_return: float
     returns: list[float]
     lengths: list[int]
+    travel: NotRequired[float]
+    violations: NotRequired[int]
+    baseline_return: NotRequired[float]
+    baseline_travel: NotRequired[float]
+    baseline_violations: NotRequired[int]
+    gain: NotRequired[float]
+    gain_interval: NotRequired[list[float] | None]
 
 
-def episodes_loop(policy: Learner, env: Env, episodes: int, seed: int, episode_cap: int) -> Loop:
+def episodes_loop(policy: Agent, env: Env, episodes: int, seed: int, episode_cap: int) -> Loop:
     loop = Loop([env], policy, seed, remember=episodes)
     loop.episode_limit, loop.episode_cap = episodes, episode_cap
     # Only whole episodes bring an evaluation nearer its end, so nothing less makes up for a fault.

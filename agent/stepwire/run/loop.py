@@ -12,6 +12,7 @@ from stepwire.client import RemoteEnv, wait_any
 from stepwire.core.agent import Agent, Stream
 from stepwire.core.errors import BadStep
 from stepwire.run.faults import Faults
+from stepwire.run.figures import Figures
 from stepwire.run.latency import Latencies
 from stepwire.run.slot import Env, EnvSlot
 from stepwire.run.trail import Trail
@@ -63,7 +64,7 @@ class Loop:
         self.lengths: deque[int] = deque(maxlen=remember)
         self.latencies = Latencies()
         self.recent_latencies = Latencies()
-        self.faults = Faults()
+        self.faults, self.figures = Faults(), Figures()
         self.absent: list[EnvSlot] = []
 
         self.step_limit: float = math.inf
@@ -164,6 +165,8 @@ class Loop:
         elif slot.trail:
             slot.trail.add(self._row_of(action), stream.row, slot.reward)
         stream.learn(self._free_until() if self.real_time else math.inf)
+        if info:
+            self.figures.add(info)
         if self.recorder is not None:
             self.recorder.step(slot.number, taken, observation, reward, terminated, truncated, info)
 

@@ -71,6 +71,7 @@ class Metrics:
             **loop.recent_latencies.summary(),
             "missed": now.missed if loop.real_time else None,
             **{name: float(value) for name, value in self._agent.diagnostics().items()},
+            **loop.figures.means(),
         }
         self._before, self._reward_before = now, reward
         if loop.real_time:

@@ -7,6 +7,8 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from threadpoolctl import threadpool_limits
+
 REASONS = {signal.SIGINT: "interrupted", signal.SIGTERM: "terminated", signal.SIGHUP: "terminated"}
 
 
@@ -35,13 +37,14 @@ def short_pauses() -> Iterator[None]:
     """Keeps the collector and the other threads from making the agent late.
 
     A full collection of all that has been imported takes tens of milliseconds, and by default a thread may
-    keep the interpreter for five.
+    keep the interpreter for five. A fit in the background would spread its algebra over every core.
     """
     interval = sys.getswitchinterval()
     gc.freeze()
     sys.setswitchinterval(20e-6)
     try:
-        yield
+        with threadpool_limits(1, "blas"):
+            yield
     finally:
         sys.setswitchinterval(interval)
         gc.unfreeze()

@@ -70,15 +70,16 @@ def _play_again(slot: EnvSlot, agent: Agent, episode: dict[str, Any], arrays: Ar
     earned, last = 0.0, len(arrays["trail"]) - 1
     try:
         slot.link.send_reset(int(episode["seed"]))
-        observation, _ = slot.link.receive()
+        observation, info = slot.link.receive()
         for age, stored in enumerate(arrays["trail"]):
             row, action = agent.layout.row(observation), agent.actions.value(stored[:-1])
             if slot.trail.checked and check_of(row, earned) != stored[-1]:
                 return False
+            slot.stream.relive(observation, info)
             slot.trail.add(agent.actions.row(action), row, earned)
             if age < last:
                 slot.link.send_step(action)
-                observation, reward, terminated, truncated, _ = slot.link.receive()
+                observation, reward, terminated, truncated, info = slot.link.receive()
                 earned += reward
                 if terminated or truncated:
                     return False

@@ -53,9 +53,8 @@ class Runner:
         eval_env: Env | None = None,
     ) -> None:
         self.agent, self.plan = agent, plan
-        trials = (
-            Trials(agent, envs[0].observation_space) if plan.trials and (agent.learning or folder) else None
-        )
+        tries = plan.trials and (agent.learning or folder) and not agent.in_control()
+        trials = Trials(agent, envs[0].observation_space) if tries else None
         self.loop = Loop(envs, agent, seed, first_stream=trials, keeps_trail=folder is not None)
         self.loop.step_limit, self.loop.episode_limit = plan.steps or math.inf, plan.episodes or math.inf
         self.metrics = Metrics(self.loop, agent)

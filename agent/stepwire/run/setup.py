@@ -9,16 +9,17 @@ from typing import Any
 
 from stepwire.client import RemoteEnv, start_envs
 from stepwire.core.checkpoint import Checkpoint
+from stepwire.guard.controller import Controller
 from stepwire.learners.learner import Learner
 from stepwire.logs.recorder import Recorder
 from stepwire.run.control import Control
 from stepwire.run.matching import check_match, names_of
 from stepwire.run.runner import Runner
 from stepwire.run.slot import Env
+from stepwire.run.stored import Stored, must_be_typed
 from stepwire.store.config import MAX_ENVS, Plan, RunConfig
 from stepwire.store.folder import PathLike, RunFolder
 from stepwire.store.saver import tensorboard_writer
-from stepwire.store.stored import Stored, must_be_typed
 from stepwire_envserver.spec import EnvSpec
 from stepwire_protocol.errors import UsageError
 
@@ -123,13 +124,17 @@ def opened(
     command: str,
     stack: ExitStack,
     rendered: bool = False,
-) -> tuple[Learner, RemoteEnv]:
-    """A stored agent, frozen, and the environment to use it on."""
+) -> tuple[Any, RemoteEnv]:
+    """A stored agent, frozen, or for `eval` any controller, and the environment to use it on."""
     spec, arguments = stored.env_for(command, env, env_args)
     if rendered and EnvSpec.parse(spec).takes_arguments:
         arguments.setdefault("render_mode", "rgb_array")
-    checkpoint = RunFolder(stored.path).read(stored.which)
+    checkpoint = (
+        None if command == "eval" and stored.is_controller else RunFolder(stored.path).read(stored.which)
+    )
     (remote,), _ = Simulators([spec], arguments, link).start(Plan(), stack)
+    if checkpoint is None:
+        return Controller(remote.observation_space, remote.action_space, str(stored.path)), remote
     policy = stored.agent(checkpoint.without_replay())
     policy.freeze()
     check_match(policy, remote)

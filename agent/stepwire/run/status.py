@@ -17,6 +17,7 @@ def status_of(runner: Runner) -> dict[str, Any]:
     return {
         **runner.result(),
         "learning": agent.learning,
+        "in_control": agent.in_control(),
         "epsilon": agent.epsilon,
         "diagnostics": {name: float(value) for name, value in agent.diagnostics().items()},
         "return": metrics.recent_return,

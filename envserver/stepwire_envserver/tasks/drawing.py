@@ -50,6 +50,14 @@ def draw_river(along: float, across: float, currents: Sequence[float]) -> Frame:
     return np.array(image)
 
 
+def draw_gauges(shares: dict[str, float]) -> Frame:
+    image, pen = _canvas(320, 40 * len(shares))
+    for row, (name, share) in enumerate(shares.items()):
+        pen.rectangle((0, 40 * row + 6, 320 * min(max(share, 0), 1), 40 * row + 34), WATER)
+        pen.text((8, 40 * row + 20), name, INK, anchor="lm", font_size=14)
+    return np.array(image)
+
+
 def _canoe(pen: ImageDraw.ImageDraw, x: float, y: float) -> None:
     pen.polygon((x - 22, y, x - 9, y - 7, x + 9, y - 7, x + 22, y, x + 9, y + 7, x - 9, y + 7), AGENT, INK)
 

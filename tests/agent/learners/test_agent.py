@@ -91,7 +91,9 @@ def test_a_bad_setting_is_named(options, complaint):
 
 @pytest.mark.parametrize("learner", LEARNERS)
 def test_every_setting_is_documented(learner, pytestconfig):
-    page = (pytestconfig.rootpath / "docs/learners.md").read_text()
+    page = "".join(
+        (pytestconfig.rootpath / f"docs/{name}.md").read_text() for name in ("learners", "continuous")
+    )
     assert [
         each.name for each in dataclasses.fields(learner.settings_class) if f"`{each.name}`" not in page
     ] == []

@@ -211,3 +211,23 @@ def test_metrics_begin_again_if_their_file_is_removed(run):
     run.metrics_path.unlink()
     run.write_metrics([{"steps": 200}])
     assert run.metrics_path.read_text() == "steps\n200\n"
+
+
+def test_numbers_in_info_reach_the_metrics_whenever_they_first_appear(tmp_path):
+    class Telling(Walk):
+        told = 0
+
+        def step(self, action):
+            self.told += 1
+            late = {"=late, rare\x1b": 7} if self.told > 150 else {}
+            return *super().step(action)[:4], {"count": self.told, "word": "x", "bad": np.nan, **late}
+
+    stepwire.train(agent_for(Walk()), Telling(), steps=100, out=tmp_path / "run")
+    RunFolder(tmp_path / "run").write_metrics([{"steps": 101, "new": 2.5}])
+    np.testing.assert_array_equal(RunFolder(tmp_path / "run").metrics()["new"], [np.nan, 2.5])
+    stepwire.train(agent_for(Walk()), Telling(), steps=300, out=tmp_path / "longer")
+    told = {
+        name: column for name, column in RunFolder(tmp_path / "longer").metrics().items() if "info." in name
+    }
+    assert all(name.startswith("info.") and name.isprintable() for name in told)
+    np.testing.assert_array_equal(list(told.values()), [[50.5, 150.5, 250.5], [np.nan, 7, 7]])

@@ -182,3 +182,14 @@ def test_what_control_saves_is_kept_for_a_rollback(start, cli):
         newest = status_when(bool)["steps"]
         status_when(lambda status, newest=newest: status["checkpoint_step"] > newest)
     assert f"step {step:,}" in cli("control", "run", "rollback", "--checkpoint", step).out
+
+
+def test_beside_a_baseline_in_real_time_control_is_handed_back_on_command(start, cli):
+    start("serve", "heat-exchanger", "--bind", ENDPOINT, "--period", "2ms", "--fallback", "hold")
+    start("train", ENDPOINT, "--seed", "0", "--out", "run", "--connect-timeout", "120")
+    status_when(lambda status: status["steps"] > 1000)
+    status_when(lambda status: status["in_control"]["role"] != "baseline")
+    assert cli("control", "run", "baseline", "--json").json["in_control"]["role"] == "baseline"
+    assert more_steps()["in_control"]["reason"] == "control was handed back"
+    assert "the baseline (control was handed back)" in cli("control", "run", "status").out
+    assert cli("control", "run", "learn", "--json").json["in_control"]["reason"] != "control was handed back"

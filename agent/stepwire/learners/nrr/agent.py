@@ -83,7 +83,7 @@ class NRR(Learner):
         terminated serves only as a successor. Returns the final errors, which `callback` gets on the way.
         """
         arrays = observations, actions, rewards, next_observations, terminated, episodes
-        steps, _ = transitions_from(self.layout, self.actions, *arrays)
+        steps, _ = transitions_from(self.layout, self.actions.listed, *arrays)
         return self.fit_steps(steps, callback)
 
     def fit_steps(
@@ -96,7 +96,7 @@ class NRR(Learner):
         experience = self.new_experience(np.random.default_rng(self.seed))
         steps = self._without_faults(steps)
         if len(untaken := np.setdiff1d(np.arange(len(self.actions)), steps.actions)):
-            label = labels[untaken[0]] if labels else self.actions.action(untaken[0])
+            label = labels[untaken[0]] if labels else self.actions.listed.action(untaken[0])
             raise UsageError(
                 f"The action {label} is never taken in the log, so nothing is known of its effect. "
                 "Log some steps with it, or list only the others with --actions (actions= in Python)."

@@ -81,5 +81,5 @@ class RNRR(NRR):
         if len(truth) != size or not np.isfinite(truth).all():
             raise UsageError(f"hidden must have {size} rows of finite numbers.")
         arrays = observations, actions, np.zeros(size), None, terminated, episodes
-        steps, rows = transitions_from(self.layout, self.actions, *arrays)
+        steps, rows = transitions_from(self.layout, self.actions.listed, *arrays)
         return self.correlations(steps, list(truth.reshape(size, -1)[rows].T))

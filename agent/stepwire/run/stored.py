@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from stepwire.core.checkpoint import Checkpoint
+from stepwire.guard.baseline import FROM_INFO
+from stepwire.guard.guarded import Guarded
 from stepwire.learners import registry
 from stepwire.learners.learner import Learner
 from stepwire.store.folder import PathLike, RunFolder, Which
@@ -22,21 +24,30 @@ class Stored:
     which: Which = None
     network: Any = None
     algo: Any = None
+    baseline: Any = None
+
+    @property
+    def is_controller(self) -> bool:
+        """Whether the user named code in place of a run."""
+        name = str(self.path)
+        return (registry.names_code(name) or name == FROM_INFO) and (
+            name.endswith(".py") or not self.path.exists()
+        )
 
     def agent(self, checkpoint: Checkpoint | None = None) -> Learner:
         checkpoint = checkpoint or RunFolder(self.path).read(self.which)
         learner = registry.learner_of(checkpoint, self.algo)
-        return learner.from_checkpoint(checkpoint, registry.network(self.network))
+        agent = learner.from_checkpoint(checkpoint, registry.network(self.network))
+        return Guarded.around(agent, checkpoint, self.baseline) if checkpoint.header.get("guard") else agent
 
     def env_for(
         self, command: str, env: str | None, env_args: Mapping[str, Any]
     ) -> tuple[str, dict[str, Any]]:
         """The ENV that the user gave, or else the run's own if that is safe to reuse, and its arguments."""
-        if self.path.is_file():
+        if self.path.is_file() or self.is_controller:
             if env is None:
-                raise UsageError(
-                    f"A checkpoint file names no environment: stepwire {command} {self.path} ENV"
-                )
+                kind = "controller" if self.is_controller else "checkpoint file"
+                raise UsageError(f"A {kind} names no environment: stepwire {command} {self.path} ENV")
             return env, dict(env_args)
         config = RunFolder(self.path).config
         if env is None:
@@ -49,9 +60,11 @@ class Stored:
         return env, {**stored_args, **env_args}
 
 
-def load(path: PathLike, checkpoint: Which = None, network: Any = None, algo: Any = None) -> Learner:
+def load(
+    path: PathLike, checkpoint: Which = None, network: Any = None, algo: Any = None, baseline: Any = None
+) -> Learner:
     """The agent in a checkpoint file or a run folder. `checkpoint` is "best", "latest" or a step."""
-    return Stored(Path(path), checkpoint, network, algo).agent()
+    return Stored(Path(path), checkpoint, network, algo, baseline).agent()
 
 
 def must_be_typed(words: list[str]) -> UsageError:
