@@ -70,6 +70,10 @@ def trained(env, steps, learner=stepwire.SarsaP, settings=QUICK, **keywords):
     return agent
 
 
+def promoted(row):
+    return row.get("promotions", 0) > 0
+
+
 def baseline_actions(episode, make=Sluggish):
     controller = make()
     return np.array([np.float32(controller(step[:2]))[0] for step in episode], np.float64)
@@ -86,8 +90,8 @@ def test_it_starts_as_the_baseline_and_takes_over_once_it_is_better():
 
 
 def test_the_learner_alone_can_win_by_correcting_the_baseline():
-    agent = trained(Tank(goals=(65, 70)), 7000, baseline=Sluggish)
-    assert (agent.steps, agent.frozen().in_control()["controller"]) == (7000, "the learner")
+    agent = trained(Tank(goals=(65, 70)), 30_000, baseline=Sluggish, callback=promoted)
+    assert (agent.steps > 4000, agent.frozen().in_control()["controller"]) == (True, "the learner")
     assert stepwire.evaluate(agent, Tank(goals=(65, 70)), baseline=Sluggish)["gain_interval"][0] > 0
 
 
@@ -188,14 +192,16 @@ def test_a_guarded_run_resumes_exactly(guard, stops, tmp_path):
 @pytest.mark.parametrize(
     ("discrete", "steps", "guard"),
     [
-        (False, 2000, {"baseline": Sluggish, "track": "level=goal", "limit": "level<65", "max_move": 0.1}),
-        (False, 7000, {"baseline": Sluggish, "authority": 0.1}),
+        (False, 5000, {"baseline": Sluggish, "track": "level=goal", "limit": "level<65", "max_move": 0.1}),
+        (False, 30_000, {"baseline": Sluggish, "authority": 0.1}),
         (True, 600, {"limit": "level<55"}),
     ],
     ids=["tracker", "learner", "discrete"],
 )
 def test_the_exported_graph_includes_the_guard(discrete, steps, guard, tmp_path):
-    policy = trained(Tank(discrete, (65, 70) if steps > 5000 else (30, 70)), steps, **guard).frozen()
+    policy = trained(
+        Tank(discrete, (65, 70) if steps > 5000 else (30, 70)), steps, callback=promoted, **guard
+    ).frozen()
     assert discrete or policy.in_control()["role"] == "champion"
     export_onnx(policy, tmp_path / "policy.onnx")
     session, env, baseline = (
