@@ -53,7 +53,7 @@ def trial(way, plant, seed):
     if way.startswith("sac"):
         from benchmarks.learning.continuous_race import rltools_learner
 
-        os.environ["RL_TOOLS_DISABLE_MKL"] = "1"  # TargetGym may load torch, which clashes with it.
+        os.environ["RL_TOOLS_IGNORE_TORCH_WARNING"] = "1"  # TargetGym may load torch, but never uses it.
         wrapped = partial(Corrected, pid=pid) if way == "sac-correcting" else lambda plant: plant
         learn, policy = rltools_learner(f"{way}{plant}", seed, lambda: wrapped(env))
         learn(STEPS)

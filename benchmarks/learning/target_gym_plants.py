@@ -23,8 +23,11 @@ class Plant(gymnasium.Env):
     """It keeps the return of each episode, and counts the trips."""
 
     def __init__(self, name):
-        self.spec_ = registry.get(name)
-        self.inner, self.params = self.spec_.make_env(), self.spec_.make_test_params()
+        about = registry.get(name)
+        self.inner, self.params = about.make_env(), about.make_test_params()
+        self.spec = gymnasium.envs.registration.EnvSpec(
+            name, max_episode_steps=int(self.params.max_steps_in_episode)
+        )
         self._step = jax.jit(
             lambda key, state, action: self.inner.step_env(key, state, action, self.params)[:4]
         )
