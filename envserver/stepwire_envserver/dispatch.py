@@ -59,6 +59,7 @@ class Dispatch:
         self._seq = -1
         self._route: Route | None = None
         self._reply: bytes | None = None
+        self._observation: Any = None
 
     def admit(self, frame: bytes, route: Route) -> Request | None:
         client = seq = None
@@ -90,11 +91,14 @@ class Dispatch:
             self._route.send(frame)
             self.pending = None
             if running is not None:
-                self._running = running
+                self._running, self._observation = running, reply.get("observation")
 
     def _admit(self, message: Message, client: str, seq: int, route: Route) -> Request | None:
         """Everything but the next step of the running episode."""
         op = message.get("op")
+        if op == "recall" and isinstance(route, Lane) and client == self._client:
+            route.send(route.pack({"client": client, "seq": seq, "observation": self._observation}))
+            return None
         if op not in OPERATIONS:
             raise fields.misfit("op", f"one of {', '.join(OPERATIONS)}", op)
         if op == "hello":

@@ -18,7 +18,7 @@ class Lender:
     """Finds each of our packages where the agent has it. The arguments are a name and a folder for each."""
 
     def __init__(self, arguments: "list[str]") -> None:
-        self._folders = {arguments[at]: arguments[at + 1] for at in range(0, len(arguments), 2)}
+        self._folders = {arguments[at - 1]: arguments[at] for at in range(1, len(arguments), 2)}
 
     def find_spec(
         self, name: str, path: object = None, target: object = None
@@ -49,5 +49,8 @@ if __name__ == "__main__":
         print(problem, file=sys.stderr)
         sys.exit(2)
     from stepwire_envserver.__main__ import serve_order
+    from stepwire_envserver.forking import FORKING, fork_simulators
 
+    if sys.argv[-1] == FORKING:
+        fork_simulators()
     serve_order()

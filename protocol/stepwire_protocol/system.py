@@ -64,9 +64,7 @@ if sys.platform == "win32":
         return ctypes.string_at(identifier, _security.GetLengthSid(identifier)) if known else None
 
 else:
-
-    def yield_core() -> None:
-        os.sched_yield()
+    yield_core = os.sched_yield
 
     def sharpen_timers() -> None:
         """They are sharp already."""

@@ -9,13 +9,11 @@ from stepwire_protocol.lane import Lane
 from stepwire_protocol.system import LONGEST_WAIT, Poller, yield_core
 
 SPIN_SECONDS = 400e-6
-# How long a yield takes shows who else wants the core: nobody, or a busy process for its whole time slice.
-ALONE_SECONDS, CROWDED_SECONDS = 15e-6, 1e-3
-# System calls slow a lane down, so with a core to itself it yields, and polls descriptors, only this often.
-HOLD_SECONDS, LOOK_SECONDS = 100e-6, 1e-3
-MAX_TURNS_GIVEN = 4  # More in one wait means that the core is only being passed among other spinners.
-MAX_SHARED_WAITS = 8
-LONGEST_REST = 1.0
+# A yield that takes this long has given a busy process a whole time slice.
+CROWDED_SECONDS = 1e-3
+WAKING_SECONDS = 20e-6  # About what a wait saves by spinning.
+SHORTEST_REST, LONGEST_REST = 16, 2**15  # Waits without spinning.
+LOOK_SECONDS = 1e-3  # System calls slow a lane down, so beside one, descriptors are polled only this often.
 SELECT_LIMIT = 1024
 POLLIN = 1
 
@@ -27,8 +25,8 @@ class Waiter:
 
     def __init__(self, descriptors: Iterable[int] = ()) -> None:
         self.spin_seconds = SPIN_SECONDS
-        self._slow_waits = self._shared_waits = 0
-        self._rest_until = self._rest = self._next_look = self._next_yield = 0.0
+        self._slow_waits = self._spun_waits = self._rest = self._rest_left = 0
+        self._next_look = 0.0
         self.watch(descriptors)
 
     def watch(self, descriptors: Iterable[int], lanes: Iterable[Lane] = ()) -> None:
@@ -44,9 +42,9 @@ class Waiter:
         ready = self._look(began)
         if ready or timeout <= 0:
             return ready
-        if self._shared_waits > MAX_SHARED_WAITS:
-            self._shared_waits = 1  # Two spinners stay on one core, but a sleeper is woken on an idle one.
-        elif self._slow_waits < 2 and began > self._rest_until:
+        if self._rest_left:
+            self._rest_left -= 1
+        elif self._slow_waits < 2:
             ready = self._spin(began, began + (timeout if timeout < self.spin_seconds else self.spin_seconds))
             if ready:
                 self._slow_waits = 0
@@ -59,22 +57,15 @@ class Waiter:
         return ready
 
     def _spin(self, now: float, until: float) -> list[int]:
-        turns_given = 0
-        ready: list[int] = []
-        while not ready and now < until and turns_given < MAX_TURNS_GIVEN:
-            if now >= self._next_yield:
-                yield_core()  # Without this, the spin starves ZeroMQ's I/O thread, or the peer.
-                away = clock() - now
-                if away > CROWDED_SECONDS:
-                    self._note_crowding(now + away, away)
-                if away > ALONE_SECONDS:
-                    turns_given += 1
-                elif self._lanes and not self._shared_waits:
-                    self._next_yield = now + HOLD_SECONDS
-            ready = self._look(now)
-            now = clock()
-        self._shared_waits = self._shared_waits + 1 if turns_given and self._lanes else 0
-        return ready
+        self._spun_waits += 1
+        while now < until:
+            yield_core()  # Without this, the spin starves ZeroMQ's I/O thread, or the peer.
+            before, now = now, clock()
+            if now - before > CROWDED_SECONDS:
+                self._note_crowding(now - before)
+            if ready := self._look(now):
+                return ready
+        return []
 
     def _look(self, now: float) -> list[int]:
         ready = []
@@ -90,12 +81,12 @@ class Waiter:
         events = self._poller.poll(milliseconds)
         return [descriptor for descriptor, _ in events] if events else []
 
-    def _note_crowding(self, now: float, lost: float) -> None:
+    def _note_crowding(self, lost: float) -> None:
         """A sleeper is woken ahead of a busy process, but one that yields waits its turn. So stop spinning,
-        for longer each time that it happens again soon. A lone stall costs next to nothing."""
-        again = now - self._rest_until < 4 * lost + self._rest
-        self._rest = min(4 * self._rest, LONGEST_REST) if again else lost / 4
-        self._rest_until = now + self._rest
+        for longer each time that it has lost more than it saved. A lone stall costs next to nothing."""
+        paid = self._spun_waits * WAKING_SECONDS > lost
+        self._rest = SHORTEST_REST if paid or not self._rest else min(8 * self._rest, LONGEST_REST)
+        self._rest_left, self._spun_waits = self._rest, 0
 
     def _block(self, until: float) -> list[int]:
         # A lane's peer can be interrupted between posting its mail and ringing, so look now and then.

@@ -31,7 +31,7 @@ assert wait_any([], 0.01) == []
 with serving() as endpoint, connect(endpoint) as env:
     env.reset()
     env.send_step(0)
-    assert wait_any([env], 30) == [env] and env.receive()[0] == 1 and not env.on_lane
+    assert wait_any([env], 30) == [env] and env.receive()[0] == 1 and not env.lane
 """
     subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True)
 

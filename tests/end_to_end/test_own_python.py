@@ -103,7 +103,7 @@ def test_a_simulator_runs_in_its_own_python(tmp_path, cli, monkeypatch):
 
     with launch(spec, python="its venv") as env:
         info = env.reset(options={"spawn": True})[1]
-        assert env.on_lane
+        assert env.lane
     assert info == {"numpy": "1.26.4", "prefix": str(tmp_path / "its venv"), "seen": [], "spawned": 32}
     with closing(launch_vector(spec, 2, processes=1, python=python)) as envs:
         assert list(envs.reset()[1]["numpy"]) == ["1.26.4"] * 2

@@ -59,7 +59,7 @@ def test_every_command_has_help_and_mistakes_get_one_line(command):
 def test_a_launched_simulator_steps(lane):
     with stepwire.launch("CartPole-v1", lane=lane) as env:
         env.reset(seed=0)
-        assert (env.step(0)[1], env.on_lane) == (1, lane and sys.platform == "linux")
+        assert (env.step(0)[1], bool(env.lane)) == (1, lane and sys.platform == "linux")
 
 
 def test_a_run_is_trained_resumed_evaluated_and_drawn(command, trained, folder):

@@ -17,7 +17,7 @@ def pipe():
 @pytest.fixture
 def yields(monkeypatch):
     calls = []
-    monkeypatch.setattr(os, "sched_yield", lambda: calls.append(1))
+    monkeypatch.setattr(waiting, "yield_core", lambda: calls.append(1))
     return calls
 
 
@@ -46,7 +46,7 @@ def test_it_stops_spinning_when_yields_lose_the_core(pipe, monkeypatch):
         calls.append(time.sleep(0.003))
         os.write(pipe[1], b"x")
 
-    monkeypatch.setattr(os, "sched_yield", yield_to_a_hog)
+    monkeypatch.setattr(waiting, "yield_core", yield_to_a_hog)
     waiter = waiting.Waiter([pipe[0]])
     for _ in range(200):
         if waiter.wait(1e-4):

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from typing import Any, Unpack
 
 from stepwire.client.channel import Channel
 from stepwire.client.env import RemoteEnv, wait_any
+from stepwire.client.nursery import CAN_FORK, Nursery
 from stepwire.client.options import LinkOptions
 from stepwire.client.parts import Part, SharedPart
 from stepwire.client.vector import RemoteVectorEnv
@@ -28,7 +29,8 @@ __all__ = [
 ]
 
 MAX_ENVS = 4096
-FILES_EACH, FILES_BESIDES = 14, 24
+FILES_EACH, FILES_BESIDES = 15, 24
+FORKED_FROM = 3  # Fewer simulators start as soon by themselves.
 
 
 def open_env(spec: str, **options: Unpack[LinkOptions]) -> RemoteEnv:
@@ -83,7 +85,7 @@ def launch_vector(
 def start_envs(
     specs: Sequence[str], copies: Sequence[int] = (), /, **options: Unpack[LinkOptions]
 ) -> list[RemoteEnv]:
-    """Start the simulators and return at once, so that their start-up overlaps the caller's.
+    """Start the simulators and return without waiting for them, so that the caller's start-up overlaps.
 
     `env_args` and `python` go to those that our own server makes, or if there is none to all, which then
     refuse them. `copies` says how many environments each process holds, if not one.
@@ -95,12 +97,14 @@ def start_envs(
             f"{len(specs)} simulators need more than {allowed} open files. Run `ulimit -n {needed}` first."
         )
     envs = []
-    with ExitStack() as on_error:
+    with ExitStack() as on_error, ExitStack() as forking:
+        forks = CAN_FORK and sum(takers) >= FORKED_FROM and not options.get("python")
+        nursery = forking.enter_context(closing(Nursery())) if forks else None
         for spec, size, takes in zip(specs, copies or [1] * len(specs), takers, strict=True):
             own: LinkOptions = (
                 options if takes or not any(takers) else {**options, "env_args": {}, "python": None}
             )
-            envs.append(on_error.enter_context(RemoteEnv(spec, size, **own)))
+            envs.append(on_error.enter_context(RemoteEnv(spec, size, nursery, **own)))
         on_error.pop_all()
     return envs
 

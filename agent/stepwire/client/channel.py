@@ -12,6 +12,7 @@ import zmq
 
 from stepwire.client.child import Child, Family
 from stepwire.client.interpreter import find_python
+from stepwire.client.nursery import Nursery
 from stepwire.client.options import DIAL_SECONDS, LAUNCH_SECONDS, LinkOptions, require_known, seconds
 from stepwire_envserver.spec import EnvSpec, Kind
 from stepwire_protocol import messages
@@ -28,7 +29,9 @@ log = logging.getLogger("stepwire.link")
 class Channel:
     """Launches, dials or listens, as the spec says. `send` and `receive` move frames exactly as given."""
 
-    def __init__(self, spec: str, copies: int = 1, /, **options: Unpack[LinkOptions]) -> None:
+    def __init__(
+        self, spec: str, copies: int = 1, nursery: Nursery | None = None, /, **options: Unpack[LinkOptions]
+    ) -> None:
         require_known(options)
         self.spec, self.options, self._copies = spec, options, copies
         parsed = EnvSpec.parse(spec)
@@ -47,11 +50,11 @@ class Channel:
         self.lane: Lane | None = None
         self.waiter = Waiter()
         self._cleanup = contextlib.ExitStack()
-        self.open()
+        self.open(nursery)
         if self.listening:
             log.info("Waiting for a simulator to dial %s", self.endpoint)
 
-    def open(self) -> None:
+    def open(self, nursery: Nursery | None = None) -> None:
         """Start afresh, with a new socket, so that nothing old is left in any queue."""
         self.close()
         options = self.options
@@ -66,7 +69,9 @@ class Channel:
             self.endpoint = self.link.endpoint
             if self.launched:
                 env_args = options.get("env_args") or {}
-                self.child = Child(self.spec, env_args, self._copies, self._python, self.endpoint, folder)
+                self.child = Child(
+                    self.spec, env_args, self._copies, self._python, self.endpoint, folder, nursery
+                )
             self._cleanup = cleanup.pop_all()
         self._next_look = 0.0
         self._unresponsive = False
@@ -88,13 +93,13 @@ class Channel:
         """A frame, or None when anything else happens or the time is up. Raises SimulatorLost."""
         if timeout > SLICE_SECONDS:
             timeout = SLICE_SECONDS
-        if not self.lane:
+        if not (lane := self.lane):
             return self._poll_link(timeout)
-        if not self.waiter.wait(timeout):
+        if not (lane.has_mail() or self.waiter.wait(timeout)):
             self._look_at_child()
             return None
-        frame = self.lane.receive()
-        if frame is None and self.lane.ended:
+        frame = lane.receive()
+        if frame is None and lane.ended:
             raise self.loss()
         return frame
 

@@ -16,6 +16,7 @@ from typing import Any
 import msgpack
 
 from stepwire.client.interpreter import interpreter
+from stepwire.client.nursery import Forked, Nursery
 from stepwire_envserver.spec import EnvSpec
 from stepwire_protocol.errors import UsageError, printable
 from stepwire_protocol.messages import ENDPOINT_VARIABLE
@@ -45,6 +46,7 @@ class Child:
         python: str | None,
         endpoint: str,
         folder: Path | None,
+        nursery: Nursery | None,
     ) -> None:
         program = EnvSpec.parse(spec).command
         self.ours = not program
@@ -67,9 +69,13 @@ class Child:
             on_error.callback(os.close, self._output)
             with os.fdopen(writing_end, "wb"):
                 self._family = Family(folder, self._patience, self._output)
-                variables |= {ENDPOINT_VARIABLE: endpoint, "PYTHONUNBUFFERED": "1"}
+                variables |= {ENDPOINT_VARIABLE: endpoint}
                 try:
-                    self._process = self._family.start(command, writing_end, stdin=order, env=variables)
+                    self._process: Forked | subprocess.Popen[bytes] = (
+                        nursery.fork(endpoint, self._family.guard.pid, order, writing_end)
+                        if nursery and self.ours
+                        else self._family.start(command, writing_end, stdin=order, env=variables)
+                    )
                 except OSError as error:
                     self._family.kill()
                     remedy = "Check --python." if self.ours else EXEC_REMEDY

@@ -17,6 +17,7 @@ from gymnasium.error import Error as GymnasiumError
 
 from stepwire.client.channel import SLICE_SECONDS, Channel
 from stepwire.client.contact import Contact
+from stepwire.client.nursery import Nursery
 from stepwire.client.options import RESET_SECONDS, STEP_SECONDS, LinkOptions, seconds
 from stepwire.client.replies import ReplyReader
 from stepwire.client.requests import Requests, ill_formed
@@ -32,6 +33,7 @@ from stepwire_protocol.errors import (
     UsageError,
 )
 from stepwire_protocol.info import packable
+from stepwire_protocol.lane import Lane
 from stepwire_protocol.messages import METADATA, Hello, Message, is_exposed
 from stepwire_protocol.waiting import Waiter
 
@@ -49,8 +51,10 @@ class RemoteEnv(Env[Any, Any]):
     `reset` alone does both.
     """
 
-    def __init__(self, spec: str, copies: int = 1, /, **options: Unpack[LinkOptions]) -> None:
-        self._channel = Channel(spec, copies, **options)
+    def __init__(
+        self, spec: str, copies: int = 1, nursery: Nursery | None = None, /, **options: Unpack[LinkOptions]
+    ) -> None:
+        self._channel = Channel(spec, copies, nursery, **options)
         self._requests = Requests(self._channel)
         self._machine = StateMachine()
         self._contact = Contact(self._requests, self._machine)
@@ -103,8 +107,8 @@ class RemoteEnv(Env[Any, Any]):
         return self._channel.child.pid if self._channel.child else None
 
     @property
-    def on_lane(self) -> bool:
-        return self._channel.lane is not None
+    def lane(self) -> Lane | None:
+        return self._channel.lane
 
     @property
     def lost(self) -> bool:
@@ -141,6 +145,11 @@ class RemoteEnv(Env[Any, Any]):
         if not self.render_mode:
             return None
         self._ask({"op": "render"}, self._reset_timeout)
+        return self.receive()
+
+    def recall(self) -> Any:
+        """The last observation once more, from a simulator that has put it on a shelf."""
+        self._ask({"op": "recall"}, self._step_timeout)
         return self.receive()
 
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -239,7 +248,7 @@ class RemoteEnv(Env[Any, Any]):
         return codec.encoder(self.hello.action_space, "action", lists=True)
 
     def _ask(self, request: Message, timeout: float) -> None:
-        following = self._machine.after(request["op"])
+        following = self._machine.after("call" if request["op"] == "recall" else request["op"])
         self._requests.send(request, timeout)
         self._machine.state = following
 

@@ -38,7 +38,7 @@ def find_python(named: str | os.PathLike[str]) -> str:
 
 def interpreter(python: str | None) -> Interpreter:
     """The agent's own finds all that the agent finds. Another gets none of the agent's libraries."""
-    variables = dict(os.environ)
+    variables = {**os.environ, "PYTHONUNBUFFERED": "1"}
     if python is None:
         return Interpreter([sys.executable, "-P", *SCRIPT], variables, sys.path)
     ours = [*site.getsitepackages(), site.getusersitepackages(), str(Path(__file__).parents[2])]

@@ -42,6 +42,9 @@ class Part:
         self._ended = step[2] or step[3]
         return [step]
 
+    def recall(self) -> list[Any]:
+        return [self.env.recall()]
+
     def render(self) -> list[Any]:
         return [self.env.render()]
 
@@ -74,6 +77,9 @@ class SharedPart(Part):
                 observations, outcomes.tolist(), infos, strict=True
             )
         ]
+
+    def recall(self) -> list[Any]:
+        return list(self.env.recall()[:-1])
 
     def render(self) -> list[Any]:
         joined = self.env.render()

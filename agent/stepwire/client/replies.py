@@ -35,6 +35,9 @@ class ReplyReader:
         reward, terminated, truncated = fields.outcome(get("reward"), get("terminated"), get("truncated"))
         return self._observation(get("observation")), reward, terminated, truncated, info
 
+    def recall(self, reply: Message) -> Any:
+        return self._observation(reply.get("observation"))
+
     def call(self, reply: Message) -> Any:
         return plain.decode(reply.get("result"), "result")
 

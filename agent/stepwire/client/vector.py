@@ -10,6 +10,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
 from stepwire.client.parts import Part, Step
+from stepwire.client.shelf import Shelf
 from stepwire.client.states import NoEpisode
 from stepwire_protocol import codec
 from stepwire_protocol.errors import ProtocolError, SimulatorLost, StepFault, UsageError, VectorReward
@@ -45,6 +46,7 @@ class RemoteVectorEnv(VectorEnv[Any, Any, Any]):
         self._encode_action = codec.encoder(first.action_space, "action", lists=True)
         self._steps: list[Step] = [(None, 0.0, False, False, {})] * self.num_envs
         self._needs_reset = True
+        self._shelf = Shelf(first.observation_space, self.num_envs) if Shelf.suits(parts) else None
 
     @property
     def pids(self) -> list[int | None]:
@@ -70,9 +72,14 @@ class RemoteVectorEnv(VectorEnv[Any, Any, Any]):
             raise NoEpisode("Reset all the environments first.")
         self._needs_reset = True
         chosen = [part for part, span in self._parts.items() if any(mask[span])]
+        if shelf := self._shelf:
+            shelf.begin()
+            self._recall(shelf, [part for part, span in self._parts.items() if not any(mask[span])])
         for part in chosen:
             span = self._parts[part]
             part.env.recover()
+            if shelf:
+                shelf.assign(part, span)
             part.send_reset({i: own for i, own in enumerate(seeds[span]) if mask[span][i]}, options)
         self._receive(chosen)
         observations, *_, infos = zip(*self._steps, strict=True)
@@ -86,7 +93,11 @@ class RemoteVectorEnv(VectorEnv[Any, Any, Any]):
             raise NoEpisode("Call reset() first, and again after a fault.")
         checked = self._split(actions)
         self._needs_reset = True
+        if shelf := self._shelf:
+            shelf.begin()
         for part, span in self._parts.items():
+            if shelf:
+                shelf.assign(part, span)
             part.send_step(checked[span])
         self._receive(list(self._parts))
         observations, rewards, terminated, truncated, infos = zip(*self._steps, strict=True)
@@ -119,6 +130,8 @@ class RemoteVectorEnv(VectorEnv[Any, Any, Any]):
     def close_extras(self, **kwargs: Any) -> None:
         for part in self._parts:
             part.env.close()
+        if self._shelf:
+            self._shelf.close()
 
     def _call(self, part: Part, indices: list[int], name: str, args: Any, kwargs: Any) -> list[Any]:
         if name in KNOWN_HERE:
@@ -153,7 +166,18 @@ class RemoteVectorEnv(VectorEnv[Any, Any, Any]):
             raise faults[0]
         self._needs_reset = False
 
+    def _recall(self, shelf: Shelf, parts: list[Part]) -> None:
+        """Fetch again the observations that lie in the last batch, which the caller may have written to."""
+        for part in parts:
+            span = self._parts[part]
+            if shelf.holds(self._steps[span.start][0]):
+                shelf.assign(part, span)
+                for index, observation in enumerate(part.recall(), span.start):
+                    self._steps[index] = (observation, *self._steps[index][1:])
+
     def _batch(self, observations: Sequence[Any]) -> Any:
+        if self._shelf:
+            return self._shelf.batch(observations)
         space = self.single_observation_space
         if isinstance(space, spaces.Box):
             return np.array(observations)

@@ -11,13 +11,14 @@ from functools import partial
 
 import gymnasium
 import numpy as np
+import psutil
 import pytest
 from gymnasium.utils.env_checker import check_env, data_equivalence
 
 from benchmarks.wire_faults import ANY_PORT, Medley
 from stepwire.client import connect, launch, launch_vector, start_envs, wait_any
 from stepwire_protocol.errors import UsageError
-from tests.wire import CUT, END, GOOD, HUGE_INFO, MOODY, ODD_INFO, Moody, foreign, serving
+from tests.wire import CUT, END, GOOD, HUGE_INFO, MOODY, ODD_INFO, Moody, eventually, foreign, serving
 
 both_ways = pytest.mark.parametrize("lane", [True, False], ids=["lane", "zeromq"])
 
@@ -36,7 +37,7 @@ def trajectory(env, steps=300):
 @pytest.mark.parametrize("name", ["CartPole-v1", "Pendulum-v1", "Blackjack-v1"])
 def test_a_seeded_trajectory_is_bit_identical(name, lane):
     with launch(name, lane=lane) as env:
-        assert env.on_lane == (lane and sys.platform == "linux")
+        assert bool(env.lane) == (lane and sys.platform == "linux")
         assert trajectory(env) == trajectory(gymnasium.make(name))
 
 
@@ -231,7 +232,7 @@ def test_wait_any_gives_those_that_have_answered(lane):
         for env in envs:
             env.reset()
         os.kill(paused.pid, signal.SIGSTOP)
-        os.waitid(os.P_PID, paused.pid, os.WSTOPPED)
+        eventually(lambda: psutil.Process(paused.pid).status() == psutil.STATUS_STOPPED)
         paused.send_step(GOOD)
         for _ in range(3):
             quick.send_step(GOOD)

@@ -239,7 +239,7 @@ def test_the_lane_needs_nothing_that_condas_python_lacks():
     script += "server.serve('grid-5x6')"
     with launch(f'exec:{sys.executable} -c "{script}"') as env:
         env.reset()
-        assert env.on_lane
+        assert env.lane
 
 
 def test_children_and_grandchildren_end_when_the_agent_is_killed():
