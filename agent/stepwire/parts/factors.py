@@ -45,8 +45,11 @@ def summary(steps: Evidence, varied: Flags) -> Doubles:
     # A sensor that seldom varies may not have done so in these steps.
     unseen = varied & (np.ptp(before, axis=0) == 0)
     lasts = (left * next_left).sum(axis=0) > PERSISTENT * np.square(left).sum(axis=0)
-    own = unseen | (shares > NEGLIGIBLE) & (lasts | _foretells(left, steps.results, steps.actions))
-    weights = weights[:, : _deciding(factors, np.linalg.norm(loadings, axis=1))]
+    count = _deciding(factors, np.linalg.norm(loadings, axis=1))
+    # Where the harmonics take up most of a sensor's bend, what they leave is more of that bend.
+    bent = np.square(left).mean(axis=0) < np.square(loadings[count:]).sum(axis=0)
+    own = unseen | (shares > NEGLIGIBLE) & ~bent & (lasts | _foretells(left, steps.results, steps.actions))
+    weights = weights[:, :count]
     changes = (after - before) @ weights
     # With their changes uncorrelated too, a slow motion is not hidden behind a quick one.
     weights = weights @ np.linalg.eigh(changes.T @ changes)[1]

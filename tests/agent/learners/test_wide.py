@@ -212,11 +212,19 @@ def noise(random, columns):
     return random.normal(size=(601, columns))
 
 
+def saturated_beside_a_drift(state, random):
+    rows = np.tanh(state @ random.normal(size=(3, 200)))
+    rows[:, 0] = state[:, 0] + 0.3 * np.sin(np.arange(601) / 5)
+    return rows
+
+
 @pytest.mark.parametrize(
     ("view", "reward", "count"),
     [
         (lambda state, random: state @ random.normal(size=(3, 200)) + 0.1 * noise(random, 200), None, 3),
         (lambda state, random: np.tanh(0.3 * state @ random.normal(size=(3, 200))), None, 3),
+        (lambda state, random: np.tanh(1.3 * state @ random.normal(size=(3, 200))), None, 3),
+        (saturated_beside_a_drift, None, 4),
         (lambda state, random: np.hstack([state, noise(random, 197)]), None, 3),
         (
             lambda state, random: np.hstack([state, noise(random, 197)]),
@@ -230,7 +238,16 @@ def noise(random, columns):
         ),
         (lambda state, random: noise(random, 200), None, 0),
     ],
-    ids=["noisy", "bent", "padded", "a product pays", "a small difference pays", "unrelated"],
+    ids=[
+        "noisy",
+        "bent",
+        "saturated",
+        "and a drift",
+        "padded",
+        "a product pays",
+        "a small difference pays",
+        "unrelated",
+    ],
 )
 def test_components_leave_out_noise_and_nothing_that_pays(view, reward, count):
     random, state = np.random.default_rng(0), np.zeros((601, 3))
