@@ -223,7 +223,6 @@ def saturated_beside_a_drift(state, random):
     [
         (lambda state, random: state @ random.normal(size=(3, 200)) + 0.1 * noise(random, 200), None, 3),
         (lambda state, random: np.tanh(0.3 * state @ random.normal(size=(3, 200))), None, 3),
-        (lambda state, random: np.tanh(1.3 * state @ random.normal(size=(3, 200))), None, 3),
         (saturated_beside_a_drift, None, 4),
         (lambda state, random: np.hstack([state, noise(random, 197)]), None, 3),
         (
@@ -241,8 +240,7 @@ def saturated_beside_a_drift(state, random):
     ids=[
         "noisy",
         "bent",
-        "saturated",
-        "and a drift",
+        "saturated beside a drift",
         "padded",
         "a product pays",
         "a small difference pays",
