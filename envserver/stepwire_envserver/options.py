@@ -52,4 +52,4 @@ AS_TOML = "The value is TOML if it parses, else a string."
 
 env_args = pairs_option("--env-arg", "env_args", help=f"An argument for the environment's factory. {AS_TOML}")
 keys = click.option("--keys", type=PATH, metavar="DIR", help="CURVE keys, made by `stepwire keygen`.")
-insecure = click.option("--insecure", is_flag=True, help="Allow an address beyond this host without keys.")
+insecure = click.option("--insecure", is_flag=True, help="Let in other hosts and other users without keys.")

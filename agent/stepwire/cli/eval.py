@@ -49,11 +49,12 @@ def command(
         result = evaluate(agent, played, **options.given(**playing))
     returns = result["returns"]
     length = statistics.fmean(result["lengths"])
+    over = f"{len(returns):,} episodes (from {min(returns):.6g} to {max(returns):.6g})"
     output.show_result(
         result,
         as_json,
-        f"Mean return {result['mean_return']:.6g} over {len(returns):,} episodes "
-        f"(from {min(returns):.6g} to {max(returns):.6g}), mean length {length:.6g}.",
+        f"Mean return {result['mean_return']:.6g} over {over if returns[1:] else 'one episode'}, "
+        f"mean length {length:.6g}.",
         *_beside_the_baseline(result),
         *([f"Wrote {video}"] if video else []),
     )

@@ -22,7 +22,8 @@ POLICIES = {
 @click.option(
     "--algo",
     type=click.Choice(list(POLICIES), case_sensitive=False),
-    help="The only kind to try beside the logged controller.  [default: it chooses]",
+    help="The kind of policy to try. The logged controller is imitated unless that is shown to be better."
+    "  [default: it chooses]",
 )
 @click.option("--env", metavar="ENV", help="Take spaces, names and tracks from here. It is never stepped.")
 @log_options

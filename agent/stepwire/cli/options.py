@@ -94,13 +94,19 @@ baseline = click.option(
     help="The plant's present controller. A stored run needs it again: it is never imported unasked.",
 )
 track = click.option(
-    "--track", multiple=True, metavar="SENSOR=GOAL", help="This sensor should follow that sensor or number."
+    "--track",
+    multiple=True,
+    metavar="SENSOR=GOAL",
+    help="This sensor should follow that sensor or number. Repeat it for more.",
 )
 max_move = click.option(
     "--max-move", metavar="5%", help="The most of its range that an actuator moves in a step."
 )
 limit = click.option(
-    "--limit", multiple=True, metavar='"SENSOR<NUMBER"', help="Not to be crossed; or with >."
+    "--limit",
+    multiple=True,
+    metavar='"SENSOR<NUMBER"',
+    help="Not to be crossed; or with >. Repeat it for more.",
 )
 python = click.option(
     "--python",

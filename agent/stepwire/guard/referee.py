@@ -87,6 +87,8 @@ class Referee:
         """Unless it is `contested`, the learner alone acts, within the limits."""
         self.steering, self.aims, self.seed, self.contested = steering, aims, seed, contested
         self._watched = layout.measured & ~aims.set_points
+        self._only_watches = aims.wishes.authority == 0
+        """Every rival would then be the baseline under another name, and could win only by luck."""
         tracks = len(aims.goals) and not len(steering.table) and steering.movable.any()
         kinds: list[Kind] = ["tracker", "learner"] if tracks else ["learner"]
         self.record = Record(Standings(kinds, guarding))
@@ -111,7 +113,7 @@ class Referee:
 
     def role(self, learning: bool, handed_back: bool, leading: bool = True) -> Role:
         turn = self.record.turn
-        if handed_back or (learning and turn.stopped):
+        if handed_back or self._only_watches or (learning and turn.stopped):
             return "baseline"
         return turn.role if learning and leading else "champion" if "champion" in self.pilots else "baseline"
 
@@ -163,7 +165,7 @@ class Referee:
         if standings.champion and standings.champion is not reigned:
             self.pilots["champion"] = self.pilots["challenger"]
         self.pilots = {role: pilot for role, pilot in self.pilots.items() if getattr(standings, role)}
-        role = standings.next_role()
+        role = "baseline" if self._only_watches else standings.next_role()
         if role is None or (turn.role == "probe" and len(self.aims.bounds)):
             self._work(learner, role is None, in_background)
         self.collect()
@@ -243,12 +245,14 @@ class Referee:
         role, standings, turn = self.role(learning, handed_back), self.record.standings, self.record.turn
         why = {
             "probe": "small steps are added to its action, to see how the plant answers",
-            "challenger": "it is on trial",
+            "challenger": f"it is on trial against the {standings.reigning}",
             "champion": standings.reason,
             "baseline": "its reward is being measured" if standings.champion else standings.reason,
         }[role]
         if role == "baseline" and (handed_back or turn.stopped):
             why = "control was handed back" if handed_back else f"the {turn.role} was stopped: {turn.stopped}"
+        if self._only_watches:
+            why = "the authority is 0, so Stepwire only watches"
         entrant = {"challenger": standings.challenger, "baseline": None}.get(role, standings.champion)
         return {"role": role, "controller": str(entrant or standings.baseline), "reason": why}
 

@@ -113,7 +113,7 @@ def evaluate(
     policy = agent.frozen(replay=False)
     aims = aims_of(policy, env, limit=limit)
 
-    def played(player: Agent) -> tuple[Evaluation, Wear]:
+    def played(player: Agent, whose: str) -> tuple[Evaluation, Wear]:
         loop, wear = (
             episodes_loop(player, env, plan.episodes or EPISODES, seed, plan.episode_cap),
             Wear(player, aims),
@@ -122,16 +122,16 @@ def evaluate(
         loop.play_out()
         if capped := loop.lengths.count(plan.episode_cap):
             logging.getLogger("stepwire").info(
-                "%d of the episodes reached the cap of %s steps.", capped, f"{plan.episode_cap:,}"
+                "%d of %s episodes reached the cap of %s steps.", capped, whose, f"{plan.episode_cap:,}"
             )
         return summarise(loop), wear
 
     rival = None if baseline is None else Controller(env.observation_space, env.action_space, baseline)
-    result, wear = played(policy)
+    result, wear = played(policy, "the")
     if rival or len(aims.bounds):
         result["travel"], result["violations"] = wear.travel, wear.violations
     if rival:
-        other, wear = played(rival)
+        other, wear = played(rival, "the baseline's")
         result["baseline_return"], result["gain"] = (
             other["mean_return"],
             result["mean_return"] - other["mean_return"],

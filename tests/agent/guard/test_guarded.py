@@ -107,6 +107,15 @@ def test_authority_is_exact(authority):
     assert 99.9 * authority <= max(strays) <= 100 * authority
 
 
+def test_without_authority_nothing_is_said_to_be_on_trial():
+    env, rows = Tank(), []
+    agent = stepwire.SarsaP(env.observation_space, env.action_space, seed=0, **QUICK)
+    guard = {"baseline": Sluggish, "track": "level=goal", "authority": 0}
+    stepwire.train(agent, env, steps=3000, callback=rows.append, **guard)
+    assert {row["in_control"] for row in rows} == {0}
+    assert "only watches" in agent.guarded.in_control()["reason"]
+
+
 @pytest.mark.parametrize("guard", [{}, {"baseline": Sluggish, "track": "level=goal"}])
 def test_max_move_is_exact_in_training_trials_and_afterwards(guard):
     agent = trained(env := Tank(), 3000, settings=QUICK | {"exploration_steps": 50}, max_move="2%", **guard)

@@ -72,10 +72,11 @@ class Interface:
 
     def header(self, costs: str) -> str:
         policy, prefix, macro, agent = self.policy, self.prefix, self.macro, self.policy.agent
+        learned = f"What {inert(agent.algo)} learned from {agent.steps:,} steps"
         opening = [
             MARK,
             "",
-            f"What {inert(agent.algo)} learned from {agent.steps:,} steps, in C99 with libm.",
+            f"{'A guarded policy' if policy.guard else learned}, in C99 with libm.",
             costs,
             *self._guard(),
             "",
