@@ -13,7 +13,7 @@ for algo in sarsa sarsa-p; do
 done
 stepwire train grid-7x8 --seed 0 --steps 15000 --out grid
 stepwire train pendulum --seed 0 --steps 20000 --out pendulum
-stepwire train heat-exchanger --seed 0 --steps 10000 --out exchanger
+stepwire train heat-exchanger --seed 3 --steps 10000 --out exchanger
 stepwire train heat-exchanger --authority 0 --record --seed 0 --steps 20000 --out watched
 stepwire fit watched --env heat-exchanger --out fitted
 
