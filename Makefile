@@ -8,7 +8,7 @@ run: .venv/has-product
 	$(BIN)/stepwire train CartPole-v1 --stop-at 475
 
 test: .venv/has-dev
-	$(BIN)/pytest --numprocesses 2
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 # What mypy infers can depend on the order of a set, so the hash seed is fixed.
 lint: .venv/has-dev

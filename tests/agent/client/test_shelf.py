@@ -30,7 +30,7 @@ class Snow(gymnasium.Env):
 
     def step(self, action):
         self.buffer[:] = self.np_random.integers(256, size=SHAPE)
-        return self.buffer, float(action), self.np_random.random() < 0.1, False, {"negative": ~self.buffer}
+        return self.buffer, float(action), self.np_random.random() < 0.1, False, {"raw": bytes(~self.buffer)}
 
     def render(self):
         return self.buffer // 2
