@@ -19,10 +19,10 @@ SEEDS = range(3)
 
 
 def cartpole() -> None:
-    for seed in SEEDS:
+    for seed in range(12):
         env, second = make_env("CartPole-v1", {}), make_env("CartPole-v1", {})
         agent = NRR(env.observation_space, env.action_space, seed=seed)
-        result = stepwire.train(agent, env, steps=10_000, stop_at=475, eval_every=250, eval_env=second)
+        result = stepwire.train(agent, env, steps=5000, stop_at=475, eval_every=250, eval_env=second)
         print(f"seed {seed}: return {result['eval_return']:.0f} after {result['steps']:,} steps", flush=True)
 
 
