@@ -13,7 +13,6 @@ from subprocess import Popen
 import psutil
 
 from benchmarks.running import running, status_when
-from stepwire_protocol.waiting import LONGEST_REST
 
 PARTS, TURNS = 10, 30
 TRAIN = ["train", "CartPole-v1", "--algo", "sarsa-lambda", "--preset", "streaming", "--seed", 0]
@@ -28,8 +27,8 @@ def wait_for_step(agent: Popen[str], run: Path, step: float) -> int:
 def speed_of_a_turn(agent: Popen[str], run: Path) -> float:
     process = psutil.Process(agent.pid)
     process.resume()
-    # The adaptive wait takes the pause for a crowded core, and rests from spinning.
-    time.sleep(LONGEST_REST + 0.1)
+    # The adaptive wait takes the pause for a crowded core, and briefly rests from spinning.
+    time.sleep(0.1)
     before = status_when(agent, run, bool)
     time.sleep(0.5)
     after = status_when(agent, run, bool)
