@@ -74,7 +74,7 @@ def kill_agent(folder: Path, kills: int = 200) -> dict[str, Any]:
     env = gymnasium.make(TASK)
     unbroken = stepwire.SarsaP(env.observation_space, env.action_space, seed=0)
     stepwire.train(unbroken, env, steps=saved)
-    ours, theirs = stepwire.load(run.path).snapshot().arrays, unbroken.snapshot().arrays
+    ours, theirs = stepwire.load(run.path, "latest").snapshot().arrays, unbroken.snapshot().arrays
     return {
         "steps": saved,
         "killed_while_starting": kills // 10,
